@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.22)
+project(shapevm VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHAPEVM_BUILD_TESTS "Build the tests" ON)
+option(SHAPEVM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+include(cmake/settings.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+# Each folder uses only those before it.
+foreach(folder base cache jit ops/ir ops/cpu ops/fuse ops/kernels ops/plan vm frontend bindings/c
+               tools examples tests/emulator)
+  add_subdirectory(${folder})
+endforeach()
+
+if(SHAPEVM_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,93 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "base/status.h"
+
+namespace shapevm {
+namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) close(number_);
+  }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+absl::Status LastError(absl::string_view action, const std::string& path) {
+  const int error = errno;
+  return {absl::ErrnoToStatusCode(error), absl::StrCat("cannot ", action, " \"", path, "\": ",
+                                                       std::generic_category().message(error))};
+}
+
+absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string& path) {
+  std::string bytes;
+  std::array<char, 16384> chunk;
+  while (const ssize_t count = read(file.get(), chunk.data(), chunk.size())) {
+    if (count < 0 && errno != EINTR) return LastError("read", path);
+    if (count > 0) bytes.append(chunk.data(), count);
+  }
+  return SharedBytes::Own(std::move(bytes));
+}
+
+bool WriteAll(const Descriptor& file, absl::Span<const absl::string_view> pieces) {
+  if (file.get() < 0) return false;
+  for (absl::string_view piece : pieces) {
+    while (!piece.empty()) {
+      const ssize_t count = write(file.get(), piece.data(), piece.size());
+      if (count < 0 && errno != EINTR) return false;
+      if (count > 0) piece.remove_prefix(count);
+    }
+  }
+  return true;
+}
+
+}  // namespace
+
+SharedBytes SharedBytes::Own(std::string bytes) {
+  auto owner = std::make_shared<const std::string>(std::move(bytes));
+  return {*owner, owner};
+}
+
+absl::StatusOr<SharedBytes> MapFile(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat info {};
+  if (file.get() < 0 || fstat(file.get(), &info) != 0) return LastError("open", path);
+  if (!S_ISREG(info.st_mode) || info.st_size == 0) return ReadToEnd(file, path);
+
+  const size_t size = info.st_size;
+  void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (start == MAP_FAILED) return LastError("map", path);
+  return SharedBytes{{static_cast<const char*>(start), size},
+                     std::shared_ptr<void>(start, [size](void* at) { munmap(at, size); })};
+}
+
+absl::Status WriteFile(const std::string& path, absl::Span<const absl::string_view> pieces) {
+  // A pipe or a device cannot be replaced, so it is written directly.
+  struct stat info {};
+  const bool direct = stat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode);
+  const std::string draft = direct ? path : absl::StrCat(path, ".", gettid(), ".tmp");
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (WriteAll(file, pieces) && (direct || rename(draft.c_str(), path.c_str()) == 0)) {
+    return absl::OkStatus();
+  }
+  absl::Status error = LastError("write", path);
+  if (!direct) unlink(draft.c_str());
+  return error;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,3 @@
+shapevm_library(shapevm_ir
+  SOURCES dtype.cc view.cc
+  DEPENDS shapevm_base)

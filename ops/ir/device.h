@@ -1,0 +1,63 @@
+// What an executor needs from the place where its regions run.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ops/ir/region.h"
+#include "ops/ir/tensor.h"
+
+namespace shapevm {
+
+struct DeviceStats {
+  int64_t kernels_compiled = 0;  // By the runtime that the device belongs to, as are the next two.
+  int64_t cache_hits = 0;
+  double compile_ms = 0;
+  int64_t launches = 0;  // In the latest call, as is the next.
+  int64_t launches_retiled = 0;
+  int64_t peak_bytes = 0;
+};
+
+// One executor's share of a CPU or a GPU, for one thread at a time. Its tensors may outlive it.
+// Allocate, Import, Read and Run are only called between BeginCall and EndCall.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // "cpu", or "cuda:0 (NVIDIA H100 80GB HBM3)".
+  virtual std::string Describe() const = 0;
+
+  // Orders the call's work after the previous call's. `stream` is a CUstream, where null is CUDA's
+  // default stream; without one the device uses its own. EndCall follows every BeginCall that
+  // succeeded, and does not wait.
+  virtual absl::Status BeginCall(std::optional<void*> stream) = 0;
+  virtual absl::Status EndCall() = 0;
+
+  // Waits for all work so far, and reports an index that it found out of range.
+  virtual absl::Status Wait() = 0;
+
+  // A contiguous tensor with undefined contents.
+  virtual absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) = 0;
+
+  // `tensor` where this device can read it: itself, or a copy. The source may change on return.
+  virtual absl::StatusOr<Tensor> Import(const Tensor& tensor) = 0;
+
+  // Waits for a contiguous tensor of this device, and copies it to host memory.
+  virtual absl::Status Read(const Tensor& tensor, void* destination) = 0;
+
+  // Starts the region. All tensors are this device's. Inputs may have any view; outputs are
+  // contiguous, and overlap neither the inputs nor each other.
+  virtual absl::Status Run(const std::shared_ptr<const Region>& region,
+                           absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) = 0;
+
+  virtual DeviceStats Stats() const = 0;
+};
+
+// The error for an index outside [-size, size).
+absl::Status IndexOutOfRange(int64_t index, int64_t size);
+
+}  // namespace shapevm

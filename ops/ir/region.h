@@ -1,0 +1,175 @@
+// Regions: pure graphs of primitives with concrete shapes, which are all that a device runs.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "ops/ir/dtype.h"
+#include "ops/ir/scalar_op.h"
+#include "ops/ir/view.h"
+
+namespace shapevm {
+
+// Nothing here is implicit: axes are not negative, and shapes and types already agree.
+namespace primitive {
+
+// (): the region's input number `index`.
+struct Input {
+  int index;
+  bool operator==(const Input&) const = default;
+};
+
+// (): elements that the host knew while recording, in row-major order.
+struct Literal {
+  std::string bytes;
+  bool operator==(const Literal&) const = default;
+};
+
+// (): 0, 1, 2, ... as an i64 vector.
+struct Iota {
+  bool operator==(const Iota&) const = default;
+};
+
+// (operands of the node's shape...)
+struct Elementwise {
+  ScalarOp op;
+  bool operator==(const Elementwise&) const = default;
+};
+
+// (x): reads x from the coordinates `starts`; a step along result axis i moves steps[i] along x's
+// axis axes[i]. A step of 0 stays in place, and its entry in `axes` is -1. Several result axes may
+// move along one of x's. That covers transposes, slices, flips, broadcasts and sliding windows.
+// Every read is in bounds.
+struct Restride {
+  Dims starts;
+  Dims axes;
+  Dims steps;
+  bool operator==(const Restride&) const = default;
+
+  // The view of the result, given the view of x.
+  View Apply(const View& source, const Shape& shape) const;
+};
+
+// (x): the same elements in row-major order.
+struct Reshape {
+  bool operator==(const Reshape&) const = default;
+};
+
+// (x, fill of rank 0): x at the coordinates `before`, wholly inside the result; fill elsewhere.
+struct Pad {
+  Dims before;
+  bool operator==(const Pad&) const = default;
+};
+
+// (parts...): from 2 to kMaxParts of them.
+struct Concat {
+  static constexpr int kMaxParts = 32;
+  int axis;
+  bool operator==(const Concat&) const = default;
+};
+
+// (x, one i64 index of the node's shape per axis of x...): result[c] = x[index0[c], index1[c], ...].
+// A negative index counts from the end; one still out of range fails the run. An axis that merely
+// passes through takes a Restride of an Iota.
+struct Gather {
+  bool operator==(const Gather&) const = default;
+};
+
+// (x): joins the elements along `axes`, which ascend and stay in the result with size 1. The arg
+// forms give the i64 row-major position within those axes.
+struct Reduce {
+  Combiner combiner;
+  Dims axes;
+  bool operator==(const Reduce&) const = default;
+};
+
+// (x): running sums or products.
+struct Scan {
+  Combiner combiner;
+  int axis;
+  bool exclusive;
+  bool reverse;
+  bool operator==(const Scan&) const = default;
+};
+
+// (x): the i64 positions along `axis` of the k best elements, best first, where k is the result's
+// size there. NaN ranks above every number, -0 equals 0, and ties go to the lower position.
+// The elements themselves are a Gather.
+struct TopK {
+  int axis;
+  bool largest;
+  bool operator==(const TopK&) const = default;
+};
+
+// (x, updates, one i64 index of the updates' shape per axis of x...): x, with each update joined
+// into the element that its indices name, in row-major order. Indices behave as in Gather.
+struct Scatter {
+  Combiner combiner;
+  bool unique;  // The recorder knows that no two updates meet.
+  bool operator==(const Scatter&) const = default;
+};
+
+// (a [batch..., m, k], b [batch..., k, n]) gives [batch..., m, n]. Halves are summed in f32.
+struct Matmul {
+  bool operator==(const Matmul&) const = default;
+};
+
+}  // namespace primitive
+
+using Primitive =
+    std::variant<primitive::Input, primitive::Literal, primitive::Iota, primitive::Elementwise,
+                 primitive::Restride, primitive::Reshape, primitive::Pad, primitive::Concat,
+                 primitive::Gather, primitive::Reduce, primitive::Scan, primitive::TopK,
+                 primitive::Scatter, primitive::Matmul>;
+
+// A position in Region::nodes().
+using NodeId = int;
+
+struct Node {
+  Primitive primitive;
+  DType dtype;
+  Shape shape;
+  absl::InlinedVector<NodeId, 4> operands;
+
+  template <typename P>
+  const P* As() const {
+    return std::get_if<P>(&primitive);
+  }
+  template <typename... P>
+  bool Is() const {
+    return (std::holds_alternative<P>(primitive) || ...);
+  }
+  int64_t count() const { return ElementCount(shape); }
+
+  bool operator==(const Node&) const = default;
+};
+
+// Immutable. Operands come before their users, every node leads to an output, no node is empty, and
+// the inputs are numbered from 0 in the order of their nodes. Any node can be an output, an Input
+// too, and one node can be several outputs.
+class Region {
+ public:
+  Region(std::vector<Node> nodes, std::vector<NodeId> outputs);
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& node(NodeId id) const { return nodes_[id]; }
+  const std::vector<NodeId>& outputs() const { return outputs_; }
+
+  // Computed once, at construction.
+  size_t hash() const { return hash_; }
+
+  // One line a node: "%3 = reduce.sum %2 axes=[1] : f32[4,1]".
+  std::string ToString() const;
+
+  bool operator==(const Region&) const = default;
+
+ private:
+  size_t hash_;
+  std::vector<Node> nodes_;
+  std::vector<NodeId> outputs_;
+};
+
+}  // namespace shapevm

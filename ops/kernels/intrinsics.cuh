@@ -1,0 +1,207 @@
+// Everything that kernels ask of the GPU beyond C++, threadIdx, blockIdx, gridDim and libm.
+#pragma once
+
+#include "ops/kernels/types.cuh"
+
+// Barriers and shared memory.
+
+DEVICE void SyncBlock() { __syncthreads(); }
+DEVICE void SyncWarp() { __syncwarp(); }
+
+// The block's dynamic shared memory, which is all the shared memory that a kernel has.
+DEVICE u8* SharedBytes() {
+  extern __shared__ __align__(128) u8 shared_bytes[];
+  return shared_bytes;
+}
+
+// Warp collectives. All 32 lanes take part in each.
+
+DEVICE u32 ShuffleWord(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
+DEVICE u32 ShuffleWordXor(u32 word, int mask) { return __shfl_xor_sync(~0u, word, mask); }
+
+// Lanes below `distance` keep their own word.
+DEVICE u32 ShuffleWordUp(u32 word, int distance) { return __shfl_up_sync(~0u, word, distance); }
+
+DEVICE u32 Ballot(bool vote) { return __ballot_sync(~0u, vote); }
+
+DEVICE u32 WarpMax(u32 word) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, word);
+#else
+  for (int mask = 16; mask > 0; mask /= 2) word = max(word, ShuffleWordXor(word, mask));
+  return word;
+#endif
+}
+
+DEVICE u32 WarpSum(u32 word) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0u, word);
+#else
+  for (int mask = 16; mask > 0; mask /= 2) word += ShuffleWordXor(word, mask);
+  return word;
+#endif
+}
+
+// Bits.
+
+DEVICE int CountBits(u32 word) { return __popc(word); }
+
+// The position of the lowest set bit of a nonzero word.
+DEVICE int LowestBit(u32 word) { return __ffs(word) - 1; }
+
+DEVICE u32 MultiplyHigh(u32 a, u32 b) { return __umulhi(a, b); }
+DEVICE u64 MultiplyHigh(u64 a, u64 b) { return __umul64hi(a, b); }
+
+// Global memory.
+
+// Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that no thread of this launch writes.
+template <int kBytes>
+DEVICE void LoadReadOnly(void* to, const void* from) {
+  if constexpr (kBytes == 1) *static_cast<u8*>(to) = __ldg(static_cast<const u8*>(from));
+  if constexpr (kBytes == 2) *static_cast<u16*>(to) = __ldg(static_cast<const u16*>(from));
+  if constexpr (kBytes == 4) *static_cast<u32*>(to) = __ldg(static_cast<const u32*>(from));
+  if constexpr (kBytes == 8) *static_cast<uint2*>(to) = __ldg(static_cast<const uint2*>(from));
+  if constexpr (kBytes == 16) *static_cast<uint4*>(to) = __ldg(static_cast<const uint4*>(from));
+}
+
+// A word that blocks pass to each other while they run. It orders no other access.
+DEVICE u64 LoadRelaxed(const u64* from) {
+  u64 word;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void StoreRelaxed(u64* to, u64 word) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+// Atomics on global or shared memory, for the types that CUDA has them for. Each returns the old
+// value.
+
+template <typename T>
+DEVICE T AtomicAdd(T* at, T value) {
+  return atomicAdd(at, value);
+}
+
+template <typename T>
+DEVICE T AtomicMax(T* at, T value) {
+  return atomicMax(at, value);
+}
+
+template <typename T>
+DEVICE T AtomicExchange(T* at, T value) {
+  return atomicExch(at, value);
+}
+
+template <typename T>
+DEVICE T AtomicCompareExchange(T* at, T expected, T value) {
+  return atomicCAS(at, expected, value);
+}
+
+// Floats.
+
+DEVICE f32 Widen(f16 value) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+  return wide;
+}
+
+DEVICE f16 RoundToF16(f32 value) {
+  f16 half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
+  return half;
+}
+
+DEVICE bf16 RoundToBF16(f32 value) {
+#if __CUDA_ARCH__ >= 800
+  bf16 half;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half.bits) : "f"(value));
+  return half;
+#else
+  const u32 bits = __float_as_uint(value);
+  return {u16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+#endif
+}
+
+// Turns -0 into 0, and every NaN into the one whose bits are 0x7fffffff.
+DEVICE f32 Canonical(f32 value) {
+  asm("add.rn.f32 %0, %0, 0f00000000;" : "+f"(value));
+  return value;
+}
+
+// NaN if either operand is, and -0 is below 0.
+DEVICE f32 MaxOrNan(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : fmaxf(a, b);
+#endif
+}
+
+DEVICE f32 MinOrNan(f32 a, f32 b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : fminf(a, b);
+#endif
+}
+
+// Tensor cores.
+
+DEVICE u32 SharedAddress(const void* at) { return u32(__cvta_generic_to_shared(at)); }
+
+// Loads four 8x8 matrices of halves. Lane i names row i % 8 of matrix i / 8, in shared memory.
+template <bool kTranspose>
+DEVICE void LoadMatrices(u32 (&to)[4], const void* row) {
+  if constexpr (kTranspose) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                 : "r"(SharedAddress(row))
+                 : "memory");
+  }
+}
+
+// sums[16x8] += a[16x16] * b[16x8], in the fragments of mma.m16n8k16. bf16 needs sm_80.
+template <typename Half>
+DEVICE void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#if __CUDA_ARCH__ >= 800
+#define SHAPEVM_MMA(type)                                                    \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+  if constexpr (kSame<Half, f16>) {
+    SHAPEVM_MMA("f16");
+  } else {
+    SHAPEVM_MMA("bf16");
+  }
+#undef SHAPEVM_MMA
+#else
+  static_assert(kSame<Half, f16>);
+  for (int half = 0; half < 2; ++half) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
+        "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
+  }
+#endif
+}
+
+// Clusters, which need sm_90.
+
+DEVICE void ArriveAtCluster() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+DEVICE void WaitForCluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// The same place in the shared memory of another block of the cluster.
+template <typename T>
+DEVICE T* InBlock(T* shared, int rank) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
+  return shared;
+}
