@@ -1,0 +1,44 @@
+// What the caller of a function can choose.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+
+#include "ops/ir/tensor.h"
+
+namespace shapevm::vm {
+
+// Where one output goes. The default is new memory on the host.
+struct Destination {
+  // The caller's memory, on the host or the device, which is filled contiguously from its start and
+  // may be larger than needed. It must not overlap an input or another output.
+  std::shared_ptr<const Buffer> buffer;
+
+  // Without a buffer: new memory on the device rather than on the host. The two are one for a CPU.
+  bool on_device = false;
+
+  // The output replaces this input in place. The input must be contiguous, in the device's own
+  // memory, of the output's type and shape, and overlap no other input. `buffer` may be left null.
+  std::optional<int> tied_input;
+};
+
+struct CallOptions {
+  std::optional<void*> stream;  // As in Device::BeginCall.
+
+  // If false, a call whose outputs all stay on the device returns once its work is queued.
+  bool wait = true;
+
+  // Either stops the call between two instructions. A signal handler may set the flag.
+  const std::atomic<bool>* cancel = nullptr;
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+};
+
+struct TensorType {
+  DType dtype;
+  Shape shape;
+  bool operator==(const TensorType&) const = default;
+};
+
+}  // namespace shapevm::vm
