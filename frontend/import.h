@@ -1,6 +1,7 @@
 // Turns ONNX files into bytecode. This is the only header that other folders include.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -17,13 +18,14 @@ namespace shapevm::onnx {
 bool LooksLikeModel(absl::string_view bytes);
 
 // Lowers a model to a module whose function "main" is the model's graph. Weights alias `bytes`, or
-// the mapped external data, wherever their alignment allows. `folder` holds the model's file and
-// confines its external data; a model that came from memory has none, and can have no such data.
-// One error lists every operator that is missing.
-absl::StatusOr<vm::Module> Import(const SharedBytes& bytes,
-                                  const std::optional<std::string>& folder);
+// the mapped external data, wherever their alignment allows. `path` names the model's file, whose
+// folder (as given, or with links resolved) confines its external data; a model without one can
+// have no such data. One error lists every operator that is missing.
+absl::StatusOr<std::shared_ptr<const vm::Module>> Import(const SharedBytes& bytes,
+                                                         const std::optional<std::string>& path);
 
-// Reads a serialized TensorProto, as in the .pb files of ONNX's test data, into a dense host tensor.
+// Reads a serialized TensorProto, as in the .pb files of ONNX's test data, into a dense host
+// tensor.
 absl::StatusOr<Tensor> ReadTensor(const SharedBytes& bytes);
 
 // The reference page's table of operators, in Markdown.
