@@ -1,0 +1,109 @@
+// Collects one call's primitives into Regions, and runs them when their results are needed.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ops/ir/device.h"
+#include "ops/ir/region.h"
+#include "ops/ir/value.h"
+
+namespace shapevm {
+
+// Computes one node on host tensors. The result may have any view.
+using Evaluator = std::function<absl::StatusOr<Tensor>(const Node&, absl::Span<const Tensor>)>;
+
+// Where a Value must end up: a contiguous tensor of the device, with the value's type and shape,
+// that overlaps no input, no constant and no other destination.
+struct Destination {
+  Value value;
+  Tensor tensor;
+};
+
+// A whole call as one Region. It serves every call whose inputs have the same types and shapes.
+struct Replay {
+  // The position of one of the caller's inputs, or a constant. Both still need Device::Import.
+  using Source = std::variant<int, Tensor>;
+
+  std::shared_ptr<const Region> region;
+  std::vector<Source> inputs;
+  std::vector<int> outputs;  // The position of each one's Destination. Empty ones are left out.
+};
+
+// For one thread at a time. Flush and the Read functions use the device, and so does any op that
+// reads an operand, so they belong between its BeginCall and EndCall.
+class Recorder {
+ public:
+  // Results up to this many elements are computed at once if their operands are known.
+  static constexpr int64_t kMaxFolded = 64;
+
+  Recorder(Device& device, Evaluator evaluate);
+  ~Recorder();
+
+  // A module's constant: a host tensor whose Buffer is `constant`.
+  Value Constant(Tensor tensor);
+
+  // The caller's input number `position`, on the host or the device. Its elements are data.
+  Value Argument(Tensor tensor, int position);
+
+  // Elements computed on the host, in row-major order. They enter a Region as a Literal.
+  Value Literal(DType dtype, const Shape& shape, std::string bytes);
+
+  // Applies a primitive other than Input and Literal, to operands that suit it as region.h says.
+  // Operands and the result may be empty, and a Concat may have any number of parts.
+  absl::StatusOr<Value> Record(Primitive primitive, DType dtype, const Shape& shape,
+                               absl::Span<const Value> operands);
+
+  // Starts a Region that fills the destinations, and computes every other pending Value that is
+  // still held. So let go of dead Values first.
+  absl::Status Flush(absl::Span<const Destination> destinations = {});
+
+  // The elements in a contiguous host tensor. Flushes and waits if they are not on the host.
+  absl::StatusOr<Tensor> Read(const Value& value);
+
+  // Read, and converted as by ScalarOp::kCast.
+  absl::StatusOr<Dims> ReadInts(const Value& value);
+  absl::StatusOr<std::vector<double>> ReadFloats(const Value& value);
+
+  // Nodes recorded since the last flush, dead ones included.
+  int pending_nodes() const;
+
+  // Present if all the work since Reset was one Region, with no outputs but destinations, and the
+  // host read no data.
+  std::optional<Replay> replay() const;
+
+  // Starts a new call, also after an error. Earlier Values may then only be destroyed.
+  void Reset();
+
+ private:
+  struct Pending;
+
+  static Value Known(Tensor tensor);
+  absl::StatusOr<Value> Filled(DType dtype, const Shape& shape, double number);
+  absl::StatusOr<Value> RecordConcat(int axis, const Shape& shape, absl::Span<const Value> parts);
+  absl::StatusOr<Value> RecordOnEmpty(const Node& node, absl::Span<const Value> operands);
+  absl::StatusOr<Value> Fold(Node node, absl::Span<const Value> operands);
+  Value Defer(Node node, absl::Span<const Value> operands);
+
+  NodeId Enter(const Value& value);
+  NodeId EnterLiteral(const Tensor& tensor);
+  NodeId EnterInput(const Value& value);
+
+  absl::StatusOr<Tensor> ReadAs(DType dtype, const Value& value);
+
+  Device& device_;
+  Evaluator evaluate_;
+  std::unique_ptr<Pending> pending_;
+  int64_t generation_ = 0;  // Counts flushes and resets.
+  bool replayable_ = true;  // No Region has run and no data was read.
+  std::optional<Replay> replay_;
+};
+
+}  // namespace shapevm

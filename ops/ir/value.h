@@ -1,0 +1,57 @@
+// What a register holds while a call is being recorded.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "ops/ir/region.h"
+#include "ops/ir/tensor.h"
+
+namespace shapevm {
+
+// A tensor whose type and shape are settled, but whose elements may not have been computed yet.
+// Copies share their state. It belongs to the Recorder that made it, until that is reset.
+class Value {
+ public:
+  DType dtype() const { return state_->dtype; }
+  const Shape& shape() const { return state_->shape; }
+  int rank() const { return static_cast<int>(shape().size()); }
+  int64_t count() const { return ElementCount(shape()); }
+
+  // Whether the host has the elements, and may build them into a Region.
+  bool known() const { return state_->known; }
+
+ private:
+  friend class Recorder;
+
+  struct State {
+    DType dtype;
+    Shape shape;
+    bool known = false;
+
+    // A value with neither tensor is pending: only its node says what it is.
+    std::optional<Tensor> host;
+    std::optional<Tensor> device;
+
+    // Its node in the graph, valid while `generation` is the Recorder's.
+    NodeId node = -1;
+    int64_t generation = -1;
+
+    // Index arithmetic on an Iota, which enters a Region as such even when it is known.
+    bool symbolic = false;
+
+    int argument = -1;  // Which of the caller's inputs it is, if any.
+  };
+
+  explicit Value(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<State> state_;
+};
+
+using List = std::vector<Value>;
+using Object = std::variant<std::monostate, Value, List>;
+
+}  // namespace shapevm
