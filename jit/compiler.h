@@ -1,0 +1,37 @@
+// Turns source into a cubin with NVRTC. It needs no driver.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "jit/source.h"
+
+namespace shapevm::jit {
+
+struct CompilerOptions {
+  std::string library;     // Empty: SHAPEVM_NVRTC_LIBRARY, or else a search (see FindNvrtc).
+  int driver_version = 0;  // Of the driver that must load the cubins, or 0 if there is none.
+};
+
+// Thread safe. NVRTC's file is looked for on first use, and loaded by the first Compile.
+class Compiler {
+ public:
+  // `architecture` is a Target's. 90 compiles as sm_90a, which has wgmma.
+  explicit Compiler(int architecture, CompilerOptions options = {});
+  ~Compiler();
+
+  // Names NVRTC's exact build and the architecture: with a source's key, it decides the cubin.
+  absl::StatusOr<std::string> Identity() const;
+
+  // An error names the kernel and holds NVRTC's log.
+  absl::StatusOr<std::string> Compile(const KernelSource& source) const;
+
+ private:
+  class Library;
+
+  int architecture_;
+  std::unique_ptr<Library> library_;
+};
+
+}  // namespace shapevm::jit

@@ -1,0 +1,82 @@
+// One GPU's primary context, which we share with the host program.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "base/status.h"
+#include "jit/driver.h"
+#include "jit/target.h"
+
+namespace shapevm::jit {
+
+// Thread safe. Every object of this folder keeps its context alive, and makes it current only for
+// the length of a driver call, so callers need no scope and find their own context untouched.
+class Context {
+ public:
+  // For `driver_library`, see Driver::Load.
+  static absl::StatusOr<std::shared_ptr<const Context>> Open(
+      int ordinal, const std::string& driver_library = "");
+
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  const Driver& driver() const { return driver_; }
+  int ordinal() const { return ordinal_; }
+  const std::string& name() const { return name_; }  // "NVIDIA H100 80GB HBM3".
+  const Target& target() const { return target_; }   // As the device reports it.
+
+  // Calls an entry point with this context pushed: Call(&Driver::MemFree, address).
+  template <typename Function, typename... Arguments>
+  absl::Status Call(Function Driver::*function, Arguments... arguments) const {
+    RETURN_IF_ERROR(driver_.CtxPushCurrent(handle_));
+    absl::Status status = (driver_.*function)(arguments...);
+    CUcontext popped = nullptr;
+    status.Update(driver_.CtxPopCurrent(&popped));
+    return status;
+  }
+
+ private:
+  Context(const Driver& driver, int ordinal) : driver_(driver), ordinal_(ordinal) {}
+
+  const Driver& driver_;
+  int ordinal_;
+  CUdevice device_ = 0;
+  CUcontext handle_ = nullptr;
+  std::string name_;
+  Target target_;
+};
+
+// Owns a driver object, such as a CUstream, and a share of its context.
+template <typename Raw, auto kDestroy>
+class Handle {
+ public:
+  explicit Handle(std::shared_ptr<const Context> context) : context_(std::move(context)) {}
+  Handle(Handle&& other) noexcept
+      : context_(std::move(other.context_)), raw_(std::exchange(other.raw_, Raw{})) {}
+  Handle& operator=(Handle&& other) noexcept {
+    std::swap(context_, other.context_);
+    std::swap(raw_, other.raw_);
+    return *this;
+  }
+  ~Handle() {
+    if (raw_) context_->Call(kDestroy, raw_).IgnoreError();
+  }
+
+  // Fills an empty handle from an entry point whose first parameter receives the object.
+  template <typename Function, typename... Arguments>
+  absl::Status Create(Function Driver::*create, Arguments... arguments) {
+    return context_->Call(create, &raw_, arguments...);
+  }
+
+  Raw get() const { return raw_; }
+  const Context& context() const { return *context_; }
+
+ private:
+  std::shared_ptr<const Context> context_;
+  Raw raw_{};
+};
+
+}  // namespace shapevm::jit

@@ -1,0 +1,72 @@
+// A kernel that is loaded on a GPU, and the last guard before it is launched.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/types/span.h"
+#include "jit/context.h"
+#include "jit/gate.h"
+
+namespace shapevm::jit {
+
+// The bytes of a kernel's argument struct.
+using Arguments = absl::Span<const std::byte>;
+
+// Immutable. Its owner keeps it until the launches that use it have ended.
+class Kernel {
+ public:
+  static absl::StatusOr<std::shared_ptr<const Kernel>> Load(std::shared_ptr<const Context> context,
+                                                            const std::string& cubin,
+                                                            const std::string& entry);
+
+  int max_threads_per_block() const { return max_threads_per_block_; }
+  int static_shared_bytes() const { return static_shared_bytes_; }
+  int registers_per_thread() const { return registers_per_thread_; }
+
+ private:
+  friend class ClearedKernel;
+  explicit Kernel(std::shared_ptr<const Context> context) : module_(std::move(context)) {}
+
+  Handle<CUmodule, &Driver::ModuleUnload> module_;
+  CUfunction function_ = nullptr;
+  int max_threads_per_block_ = 0;
+  int static_shared_bytes_ = 0;
+  int registers_per_thread_ = 0;
+};
+
+// A kernel with a geometry that it can run: the only thing that a Stream or a Graph launches.
+class ClearedKernel {
+ public:
+  // Refuses with kOverLimit what the compiled function cannot take, and opts in to large shared
+  // memory where that is needed.
+  static absl::StatusOr<ClearedKernel> Create(std::shared_ptr<const Kernel> kernel,
+                                              Clearance clearance);
+
+  const Clearance& clearance() const { return clearance_; }
+
+ private:
+  friend class Graph;
+  friend class Stream;
+
+  ClearedKernel(std::shared_ptr<const Kernel> kernel, Clearance clearance)
+      : kernel_(std::move(kernel)), clearance_(std::move(clearance)) {}
+
+  CUfunction function() const { return kernel_->function_; }
+  absl::Status CheckArguments(Arguments arguments) const;
+
+  std::shared_ptr<const Kernel> kernel_;
+  Clearance clearance_;
+};
+
+// When a kernel may start.
+enum class Start {
+  kAfterPrevious,
+  // Programmatic dependent launch: the kernel itself waits for its predecessor. Where the device or
+  // the driver lacks that, and for all pieces but the first, it means kAfterPrevious.
+  kEarly,
+};
+
+}  // namespace shapevm::jit
