@@ -14,7 +14,7 @@ class Heap;
 // may share an operand's buffer. Fails if memory runs out or an index is out of range.
 absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands);
 
-// The same, with memory from `heap`. Given a `destination`, it fills and returns that.
+// The same, with memory from `heap`. Given a contiguous `destination`, it fills and returns that.
 absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands,
                                 const Heap& heap, const Tensor* destination);
 

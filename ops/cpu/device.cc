@@ -1,0 +1,95 @@
+#include "ops/cpu/device.h"
+
+#include <cstring>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "base/status.h"
+#include "ops/cpu/evaluate.h"
+#include "ops/cpu/heap.h"
+#include "ops/cpu/host_tensor.h"
+
+namespace shapevm::cpu {
+namespace {
+
+// What a run knows about one node.
+struct Slot {
+  Tensor value;
+  NodeId last_use = 0;
+  const Tensor* destination = nullptr;  // One of the outputs that the node is, if any.
+};
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int64_t memory_limit) : heap_(memory_limit) {}
+
+  std::string Describe() const override { return "cpu"; }
+
+  // All work is done when Run returns, so there is nothing to order or to wait for.
+  absl::Status BeginCall(std::optional<void*> /*stream*/) override { return absl::OkStatus(); }
+  absl::Status EndCall() override { return absl::OkStatus(); }
+  absl::Status Wait() override { return absl::OkStatus(); }
+
+  absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
+    return heap_.Allocate(dtype, View::Contiguous(shape));
+  }
+
+  absl::StatusOr<Tensor> Import(const Tensor& tensor) override {
+    if (tensor.buffer && tensor.buffer->on_device) {
+      return Invalid("the CPU cannot read GPU memory: copy it to the host, or run on the GPU");
+    }
+    return tensor;
+  }
+
+  absl::Status Read(const Tensor& tensor, void* destination) override {
+    const int64_t bytes = tensor.count() * SizeOf(tensor.dtype);
+    if (bytes > 0) std::memcpy(destination, tensor.data(), bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
+                   absl::Span<const Tensor> outputs) override {
+    std::vector<Slot> slots(region->nodes().size());
+    for (NodeId id = 0; id < std::ssize(slots); ++id) {
+      for (const NodeId operand : region->node(id).operands) slots[operand].last_use = id;
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      slots[region->outputs()[i]].destination = &outputs[i];
+    }
+
+    for (NodeId id = 0; id < std::ssize(slots); ++id) {
+      const Node& node = region->node(id);
+      Slot& slot = slots[id];
+      if (const auto* input = node.As<primitive::Input>()) {
+        slot.value = inputs[input->index];
+        if (slot.destination != nullptr) Copy(slot.value, *slot.destination);
+        continue;
+      }
+      absl::InlinedVector<Tensor, 4> operands;
+      for (const NodeId operand : node.operands) operands.push_back(slots[operand].value);
+      ASSIGN_OR_RETURN(slot.value, Evaluate(node, operands, heap_, slot.destination));
+      for (const NodeId operand : node.operands) {
+        if (slots[operand].last_use == id) slots[operand].value = {};
+      }
+    }
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor* filled = slots[region->outputs()[i]].destination;
+      if (filled != &outputs[i]) Copy(*filled, outputs[i]);
+    }
+    return absl::OkStatus();
+  }
+
+  DeviceStats Stats() const override { return {.peak_bytes = heap_.peak_bytes()}; }
+
+ private:
+  Heap heap_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> MakeDevice(int64_t memory_limit) {
+  return std::make_unique<CpuDevice>(memory_limit);
+}
+
+}  // namespace shapevm::cpu
