@@ -1,0 +1,341 @@
+// ShapeVM's C API: runs tensor programs on NVIDIA GPUs. This header is the whole contract.
+//
+// Objects    A runtime owns one device's kernels and weights. A module is a loaded program. An
+//            executor runs one module on one runtime. A tensor is a typed view of memory.
+// Ownership  The caller destroys every object that it is handed through a `T**`, in any order: each
+//            keeps alive what it needs. Destroying NULL does nothing. A returned `const T*` lives
+//            as long as the object it came from. Arguments are not kept, unless a comment says so.
+// Errors     A function that can fail returns NULL, or an error for the caller to destroy. On
+//            failure it leaves its out-parameters untouched, and every object stays usable. Nothing
+//            throws or aborts, and nothing prints unless asked to. A function that cannot fail
+//            needs an object that is not NULL; a callback must not throw or call this API.
+// Threads    An executor serves one thread at a time. Everything else may be shared freely, except
+//            for the elements of a tensor that a run is writing.
+// Growth     This header is append-only. Each struct starts with its own size, and zero is every
+//            option's default:
+//                svm_run_options options = {.struct_size = sizeof options, .no_wait = true};
+//            An older, shorter struct always works. So does a newer one whose extra options are
+//            zero. A NULL pointer to options means all defaults.
+#ifndef SHAPEVM_SHAPEVM_H_
+#define SHAPEVM_SHAPEVM_H_
+
+// NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C.
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __GNUC__
+#define SVM_API __attribute__((visibility("default")))
+#else
+#define SVM_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct svm_error svm_error;
+typedef struct svm_runtime svm_runtime;
+typedef struct svm_module svm_module;
+typedef struct svm_function svm_function;
+typedef struct svm_parameter svm_parameter;
+typedef struct svm_tensor svm_tensor;
+typedef struct svm_executor svm_executor;
+
+// "MAJOR.MINOR.PATCH" of the loaded library.
+SVM_API const char* svm_version(void);
+
+// ---- Errors -------------------------------------------------------------------------------------
+
+typedef int32_t svm_code;
+enum {
+  SVM_ERROR_INVALID = 1,       // A bad argument, model or input.
+  SVM_ERROR_NOT_FOUND = 2,     // No such file or function.
+  SVM_ERROR_UNSUPPORTED = 3,   // Valid, but beyond this version.
+  SVM_ERROR_OUT_OF_RANGE = 4,  // An index that came from data, for one.
+  SVM_ERROR_EXHAUSTED = 5,     // Memory, or a limit of the device.
+  SVM_ERROR_UNAVAILABLE = 6,   // No usable GPU, driver or NVRTC.
+  SVM_ERROR_CANCELLED = 7,     // By svm_executor_cancel or a timeout.
+  SVM_ERROR_OTHER = 8,         // The system, the driver or the compiler failed.
+};
+
+SVM_API svm_code svm_error_code(const svm_error* error);
+SVM_API const char* svm_error_message(const svm_error* error);
+SVM_API void svm_error_destroy(svm_error* error);
+
+// ---- Tensors ------------------------------------------------------------------------------------
+
+// Stands for a type, a rank or a size that a module leaves open.
+enum { SVM_OPEN = -1 };
+
+typedef int32_t svm_dtype;
+enum {
+  SVM_BOOL = 0,  // One byte.
+  SVM_INT8 = 1,
+  SVM_INT16 = 2,
+  SVM_INT32 = 3,
+  SVM_INT64 = 4,
+  SVM_UINT8 = 5,
+  SVM_UINT16 = 6,
+  SVM_UINT32 = 7,
+  SVM_UINT64 = 8,
+  SVM_FLOAT16 = 9,
+  SVM_BFLOAT16 = 10,
+  SVM_FLOAT32 = 11,
+  SVM_FLOAT64 = 12,
+};
+
+// Bytes per element, and the name as NumPy spells it. 0 and "unknown" for any other number.
+SVM_API size_t svm_dtype_size(svm_dtype dtype);
+SVM_API const char* svm_dtype_name(svm_dtype dtype);
+
+typedef int32_t svm_memory;
+enum {
+  SVM_MEMORY_HOST = 0,
+  SVM_MEMORY_CUDA = 1,  // Of the GPU's primary context, which the CUDA runtime API uses too.
+};
+
+// The element at coordinates c is ((T*)data)[c[0] * strides[0] + c[1] * strides[1] + ...].
+typedef struct svm_view {
+  size_t struct_size;
+  void* data;  // Aligned to the element type. May be NULL if there are no elements.
+  svm_dtype dtype;
+  int32_t rank;  // At most 32.
+  const int64_t* shape;
+  const int64_t* strides;  // In elements, and of any sign. NULL means contiguous and row-major.
+  svm_memory memory;
+  int32_t ordinal;  // Which GPU, for SVM_MEMORY_CUDA.
+} svm_view;
+
+typedef void (*svm_release_callback)(void* context);
+
+// A tensor over the caller's memory, which is not copied. If this succeeds, `release` (which may be
+// NULL) is called once, when the tensor is destroyed and nothing else refers to its memory.
+SVM_API svm_error* svm_tensor_wrap(const svm_view* view, svm_release_callback release,
+                                   void* release_context, svm_tensor** tensor);
+
+// A host tensor from a serialized ONNX TensorProto, as in the .pb files of ONNX's test data.
+SVM_API svm_error* svm_tensor_parse_onnx(const void* bytes, size_t size, svm_tensor** tensor);
+
+// The view never changes, and always has strides.
+SVM_API const svm_view* svm_tensor_view(const svm_tensor* tensor);
+SVM_API void svm_tensor_destroy(svm_tensor* tensor);
+
+// ---- Modules ------------------------------------------------------------------------------------
+
+typedef struct svm_module_options {
+  size_t struct_size;
+  // Where an ONNX model's external data lies. Default: beside its file; none for one in memory.
+  const char* data_dir;
+  // Use weights in memory where they lie. They must then stay unchanged until the module, and every
+  // executor of it, is destroyed.
+  bool borrow;
+} svm_module_options;
+
+// Loads bytecode, assembly or ONNX, told apart by content, and verifies it. A file is mapped: it
+// may be replaced or deleted while the module lives, but not rewritten in place.
+SVM_API svm_error* svm_module_load_file(const char* path, const svm_module_options* options,
+                                        svm_module** module);
+SVM_API svm_error* svm_module_load_memory(const void* bytes, size_t size,
+                                          const svm_module_options* options, svm_module** module);
+SVM_API void svm_module_destroy(svm_module* module);
+
+// Functions and parameters live as long as the module or an executor of it. An index past the end
+// gives NULL. An ONNX model's graph is the function "main".
+SVM_API size_t svm_module_function_count(const svm_module* module);
+SVM_API const svm_function* svm_module_function(const svm_module* module, size_t index);
+SVM_API svm_error* svm_module_find_function(const svm_module* module, const char* name,
+                                            const svm_function** function);
+
+SVM_API const char* svm_function_name(const svm_function* function);
+SVM_API size_t svm_function_input_count(const svm_function* function);
+SVM_API size_t svm_function_output_count(const svm_function* function);
+SVM_API const svm_parameter* svm_function_input(const svm_function* function, size_t index);
+SVM_API const svm_parameter* svm_function_output(const svm_function* function, size_t index);
+
+// The type, the rank and each size may be SVM_OPEN. An open size may have a name, else it has "";
+// among a run's inputs, one name has one size. An output's shape is only what its model claims.
+SVM_API const char* svm_parameter_name(const svm_parameter* parameter);
+SVM_API svm_dtype svm_parameter_dtype(const svm_parameter* parameter);
+SVM_API int32_t svm_parameter_rank(const svm_parameter* parameter);
+SVM_API int64_t svm_parameter_size(const svm_parameter* parameter, int32_t axis);
+SVM_API const char* svm_parameter_size_name(const svm_parameter* parameter, int32_t axis);
+SVM_API bool svm_parameter_has_default(const svm_parameter* parameter);
+
+// ---- Runtimes -----------------------------------------------------------------------------------
+
+typedef int32_t svm_precision;
+enum {
+  SVM_PRECISION_EXACT = 0,
+  SVM_PRECISION_TF32 = 1,  // These two let float32 models use tensor cores, with float32 sums.
+  SVM_PRECISION_F16 = 2,
+};
+
+typedef int32_t svm_log_level;
+enum {
+  SVM_LOG_DEFAULT = 0,
+  SVM_LOG_OFF = 1,
+  SVM_LOG_WARNING = 2,  // Something is wrong, but the call goes on.
+  SVM_LOG_INFO = 3,     // Each compile, cache hit and re-tile, with its reason.
+};
+
+// May be called from any thread, by one at a time, until the runtime and all that came from it are
+// destroyed.
+typedef void (*svm_log_callback)(void* context, svm_log_level level, const char* message);
+
+// An option that is left zero takes the value of the environment variable named beside it.
+typedef struct svm_runtime_options {
+  size_t struct_size;
+  // "auto" (the default), "cpu", "cuda" or "cuda:N". Only "auto" falls back, with a warning.
+  const char* device;
+
+  // These can only lower the GPU's own limits.
+  int64_t max_grid[3];
+  int64_t max_block;  // Threads per block.
+  int64_t max_shared_bytes;
+
+  const char* cache_dir;      // SHAPEVM_CACHE_DIR, else "shapevm" under the XDG cache folder.
+  int64_t cache_max_bytes;    // SHAPEVM_CACHE_MAX_BYTES.
+  const char* cuda_library;   // SHAPEVM_CUDA_LIBRARY: the driver's path.
+  const char* nvrtc_library;  // SHAPEVM_NVRTC_LIBRARY.
+  const char* dump_dir;       // SHAPEVM_DUMP_DIR: gets each kernel's source.
+
+  // Without a callback, messages go to stderr if a level was asked for, and else nowhere.
+  svm_log_callback log;
+  void* log_context;
+  svm_log_level log_level;  // SHAPEVM_LOG ("off", "warning" or "info"), else SVM_LOG_WARNING.
+
+  svm_precision precision;
+  bool trace;  // Time each compile and kernel, which makes runs slower. See svm_runtime_read_trace.
+} svm_runtime_options;
+
+typedef struct svm_device_info {
+  size_t struct_size;
+  const char* name;   // "cpu", or "cuda:0 (NVIDIA H100 80GB HBM3)".
+  svm_memory memory;  // With `ordinal`, where the device's own tensors lie.
+  int32_t ordinal;
+  // The card's nominal peaks, or 0 where they are not known.
+  double bytes_per_second;
+  double float32_flops_per_second;
+  double float16_flops_per_second;  // On tensor cores.
+} svm_device_info;
+
+typedef int32_t svm_event_kind;
+enum {
+  SVM_EVENT_COMPILE = 0,
+  SVM_EVENT_KERNEL = 1,
+};
+
+typedef struct svm_event {
+  size_t struct_size;
+  const char* name;
+  svm_event_kind kind;  // Skip those that you do not know.
+  double start_us;      // Since the runtime was created.
+  double duration_us;
+  int64_t bytes;  // That a kernel must read and write.
+  int64_t flops;
+} svm_event;
+
+typedef void (*svm_event_callback)(void* context, const svm_event* event);
+
+SVM_API svm_error* svm_runtime_create(const svm_runtime_options* options, svm_runtime** runtime);
+SVM_API void svm_runtime_destroy(svm_runtime* runtime);
+SVM_API const svm_device_info* svm_runtime_device(const svm_runtime* runtime);
+
+// Hands over the events since the last read, and forgets them. A kernel shows once its executor has
+// waited for it. The CPU has no compiles and no kernels.
+SVM_API svm_error* svm_runtime_read_trace(svm_runtime* runtime, svm_event_callback visit,
+                                          void* context);
+
+// ---- Executors ----------------------------------------------------------------------------------
+
+typedef struct svm_executor_options {
+  size_t struct_size;
+  int64_t memory_limit;  // In bytes, on the tensors that the executor allocates. Default: none.
+} svm_executor_options;
+
+typedef struct svm_run_options {
+  size_t struct_size;
+  // With `use_stream`, the CUstream or cudaStream_t to queue the work on, where NULL is CUDA's
+  // default stream. Else the executor uses a stream of its own, and device inputs must be ready.
+  void* stream;
+  double timeout_seconds;  // Stops a run between two instructions, as svm_executor_cancel does.
+  bool use_stream;
+  // Return once the work is queued, unless the host needs a result. The run's device tensors must
+  // live until that work ends, and svm_executor_wait reports the errors found in it.
+  bool no_wait;
+  // Allocate new outputs in the device's memory rather than the host's.
+  bool device_outputs;
+} svm_run_options;
+
+typedef struct svm_stats {
+  size_t struct_size;        // Set by the caller.
+  int64_t kernels_compiled;  // By the whole runtime, as are the next two.
+  int64_t cache_hits;
+  double compile_ms;
+  int64_t launches;  // In the latest run, as is the next.
+  int64_t launches_retiled;
+  int64_t peak_device_bytes;
+  int64_t runs;
+  int64_t replays;  // Runs that needed no interpreting.
+} svm_stats;
+
+// Executors of one module on one runtime share its kernels and its weights on the device.
+SVM_API svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* module,
+                                       const svm_executor_options* options,
+                                       svm_executor** executor);
+
+// Waits for the executor's work.
+SVM_API void svm_executor_destroy(svm_executor* executor);
+
+// Runs a function of the executor's module. Both arrays are in the function's order.
+//
+// An input may be on the host or on the executor's GPU, with any strides. Host memory may change as
+// soon as this returns. An input that is NULL, or missing from the end, takes its default.
+//
+// What outputs[i] holds on entry says where that result goes:
+//   NULL        Into a new contiguous tensor, which is stored there for the caller to destroy.
+//   a tensor    Into that tensor, on the host or on the GPU. It must be contiguous, have the
+//   result's
+//               type and shape, and overlap no input and no other output.
+//   inputs[j]   The two are tied: the result replaces that input in place, as a KV cache needs. The
+//               tensor must also be in the device's own memory.
+// Arguments are checked before any tensor is written. If the work itself then fails, as on an index
+// out of range, the elements of the caller's output tensors are undefined.
+SVM_API svm_error* svm_executor_run(svm_executor* executor, const svm_function* function,
+                                    const svm_tensor* const* inputs, size_t input_count,
+                                    svm_tensor** outputs, size_t output_count,
+                                    const svm_run_options* options);
+
+// Stores new tensors that have the types and shapes of that run's results, but no memory. It does
+// only the work that a shape depends on, which for most programs is none.
+SVM_API svm_error* svm_executor_infer(svm_executor* executor, const svm_function* function,
+                                      const svm_tensor* const* inputs, size_t input_count,
+                                      svm_tensor** outputs, size_t output_count,
+                                      const svm_run_options* options);
+
+// Waits for the runs that did not, and reports what went wrong in them.
+SVM_API svm_error* svm_executor_wait(svm_executor* executor);
+
+// Stops the run in progress between two instructions, or else the next run. Unlike the rest, this
+// may be called from any thread, and from a signal handler.
+SVM_API void svm_executor_cancel(svm_executor* executor);
+
+SVM_API svm_error* svm_executor_stats(const svm_executor* executor, svm_stats* stats);
+
+// These three serve callers with no CUDA of their own. Each follows the executor's earlier runs,
+// and waits. The first two make a contiguous tensor in the device's memory, with undefined elements
+// or with a copy of `source`. The last fills exactly `size` host bytes, in row-major order.
+SVM_API svm_error* svm_executor_allocate(svm_executor* executor, svm_dtype dtype, int32_t rank,
+                                         const int64_t* shape, svm_tensor** tensor);
+SVM_API svm_error* svm_executor_upload(svm_executor* executor, const svm_tensor* source,
+                                       svm_tensor** tensor);
+SVM_API svm_error* svm_executor_download(svm_executor* executor, const svm_tensor* source,
+                                         void* destination, size_t size);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*,readability-identifier-naming)
+
+#endif  // SHAPEVM_SHAPEVM_H_
