@@ -10,6 +10,12 @@
 
 namespace shapevm::vm {
 
+struct TensorType {
+  DType dtype;
+  Shape shape;
+  bool operator==(const TensorType&) const = default;
+};
+
 // Where one output goes. The default is new memory on the host.
 struct Destination {
   // The caller's memory, on the host or the device, which is filled contiguously from its start and
@@ -19,9 +25,12 @@ struct Destination {
   // Without a buffer: new memory on the device rather than on the host. The two are one for a CPU.
   bool on_device = false;
 
-  // The output replaces this input in place. The input must be contiguous, in the device's own
-  // memory, of the output's type and shape, and overlap no other input. `buffer` may be left null.
+  // The output replaces this input in place. The input must be contiguous, of the output's type and
+  // shape, and overlap no other input. `buffer` is then null, or starts where the input does.
   std::optional<int> tied_input;
+
+  // If set, an output of another type or shape is an error, before any output is written.
+  std::optional<TensorType> type;
 };
 
 struct CallOptions {
@@ -33,12 +42,6 @@ struct CallOptions {
   // Either stops the call between two instructions. A signal handler may set the flag.
   const std::atomic<bool>* cancel = nullptr;
   std::optional<std::chrono::steady_clock::time_point> deadline;
-};
-
-struct TensorType {
-  DType dtype;
-  Shape shape;
-  bool operator==(const TensorType&) const = default;
 };
 
 }  // namespace shapevm::vm

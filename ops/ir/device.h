@@ -50,7 +50,9 @@ class Device {
   virtual absl::Status Read(const Tensor& tensor, void* destination) = 0;
 
   // Starts the region. All tensors are this device's. Inputs may have any view; outputs are
-  // contiguous, and overlap neither the inputs nor each other.
+  // contiguous, and do not overlap each other. An output may be exactly the memory of one
+  // contiguous input of its type and shape, and the device then orders the write after every read
+  // of the old elements, by any node and for any output. Outputs overlap inputs in no other way.
   virtual absl::Status Run(const std::shared_ptr<const Region>& region,
                            absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) = 0;
 
