@@ -7,6 +7,7 @@ option(SHAPEVM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/targets.cmake)
+enable_testing()
 
 # Each folder uses only those before it.
 foreach(folder base cache jit ops/ir ops/cpu ops/fuse ops/kernels ops/plan vm frontend bindings/c
@@ -15,6 +16,5 @@ foreach(folder base cache jit ops/ir ops/cpu ops/fuse ops/kernels ops/plan vm fr
 endforeach()
 
 if(SHAPEVM_BUILD_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

@@ -9,3 +9,7 @@ find_path(SHAPEVM_CUDA_INCLUDE_DIR cuda.h HINTS ENV CUDA_HOME ENV CUDA_PATH PATH
           PATH_SUFFIXES include REQUIRED)
 add_library(cuda_headers INTERFACE)
 target_include_directories(cuda_headers SYSTEM INTERFACE ${SHAPEVM_CUDA_INCLUDE_DIR})
+
+if(SHAPEVM_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+endif()

@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
-foreach(folder cache jit ops/ir ops/cpu ops/fuse ops/kernels ops/plan vm frontend bindings tools)
+foreach(folder cache jit ops/support ops/ir ops/cpu ops/fuse ops/kernels ops/plan ops/property vm frontend bindings tools)
   add_subdirectory(${folder})
 endforeach()

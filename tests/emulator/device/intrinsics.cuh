@@ -1,0 +1,192 @@
+// Stands in for ops/kernels/intrinsics.cuh, which says what each function means.
+#pragma once
+
+#include "ops/kernels/types.cuh"
+#include "tests/emulator/device/half.h"
+
+namespace emulator = shapevm::emulator;
+
+namespace shapevm::emulator {
+
+inline u32 Exchange(Collective collective, u32 word, int source_lane = 0) {
+  WordOperands operands = {word, source_lane};
+  emulator_machine.services.join_warp(collective, &operands);
+  return operands.word;
+}
+
+inline void CheckAligned(const void* address, int bytes, const char* file, int line) {
+  if ((reinterpret_cast<u64>(address) & (bytes - 1)) == 0) return;
+  emulator_machine.services.misaligned(address, bytes, file, line);
+}
+
+}  // namespace shapevm::emulator
+
+// Default arguments that give a fault its place in the kernel's source.
+#define EMULATOR_CALL_SITE const char *file = __builtin_FILE(), int line = __builtin_LINE()
+
+// Barriers and shared memory.
+
+inline void SyncBlock(EMULATOR_CALL_SITE) { emulator_machine.services.sync_block(file, line); }
+
+inline void SyncWarp() {
+  emulator_machine.services.join_warp(emulator::Collective::kSyncWarp, nullptr);
+}
+
+inline u8* SharedBytes() { return emulator_machine.shared; }
+
+// Warp collectives.
+
+inline u32 ShuffleWord(u32 word, int lane) {
+  return emulator::Exchange(emulator::Collective::kShuffle, word, lane);
+}
+
+inline u32 ShuffleWordXor(u32 word, int mask) {
+  return ShuffleWord(word, emulator_machine.lane ^ mask);
+}
+
+inline u32 ShuffleWordUp(u32 word, int distance) {
+  const int lane = emulator_machine.lane;
+  return ShuffleWord(word, lane < distance ? lane : lane - distance);
+}
+
+inline u32 Ballot(bool vote) { return emulator::Exchange(emulator::Collective::kBallot, vote); }
+inline u32 WarpMax(u32 word) { return emulator::Exchange(emulator::Collective::kMax, word); }
+inline u32 WarpSum(u32 word) { return emulator::Exchange(emulator::Collective::kSum, word); }
+
+// Bits.
+
+inline int CountBits(u32 word) { return __builtin_popcount(word); }
+inline int LowestBit(u32 word) { return __builtin_ffs(word) - 1; }
+inline u32 MultiplyHigh(u32 a, u32 b) { return u64(a) * b >> 32; }
+inline u64 MultiplyHigh(u64 a, u64 b) { return static_cast<unsigned __int128>(a) * b >> 64; }
+
+// Global memory. One thread runs at a time, so plain accesses are atomic and ordered.
+
+template <int kBytes>
+inline void LoadReadOnly(void* to, const void* from, EMULATOR_CALL_SITE) {
+  static_assert(kBytes == 1 || kBytes == 2 || kBytes == 4 || kBytes == 8 || kBytes == 16);
+  emulator::CheckAligned(from, kBytes, file, line);
+  __builtin_memcpy(to, from, kBytes);
+}
+
+inline u64 LoadRelaxed(const u64* from) {
+  emulator_machine.services.poll();
+  return *from;
+}
+
+inline void StoreRelaxed(u64* to, u64 word) { *to = word; }
+inline void FenceGlobal() {}
+
+template <typename T>
+inline T AtomicExchange(T* at, T value) {
+  const T old = *at;
+  *at = value;
+  return old;
+}
+
+template <typename T>
+inline T AtomicAdd(T* at, T value) {
+  return AtomicExchange<T>(at, *at + value);
+}
+
+template <typename T>
+inline T AtomicMax(T* at, T value) {
+  return AtomicExchange(at, *at < value ? value : *at);
+}
+
+template <typename T>
+inline T AtomicCompareExchange(T* at, T expected, T value) {
+  return AtomicExchange(at, *at == expected ? value : *at);
+}
+
+// Asynchronous copies. Until its wait, a copy's destination holds poison.
+
+template <int kBytes>
+inline void CopyAsync(void* shared, const void* global, bool valid, EMULATOR_CALL_SITE) {
+  static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
+  emulator::CheckAligned(shared, kBytes, file, line);
+  if (valid) emulator::CheckAligned(global, kBytes, file, line);
+  emulator_machine.services.copy_async(shared, valid ? global : nullptr, kBytes);
+}
+
+inline void CommitCopies() { emulator_machine.services.commit_copies(); }
+
+template <int kPending>
+inline void WaitForCopies() {
+  emulator_machine.services.wait_for_copies(kPending);
+}
+
+// Launches never overlap here.
+
+inline void WaitForPredecessor() {}
+inline void ReleaseSuccessor() {}
+
+// Floats.
+
+inline f32 Widen(f16 value) { return emulator::WidenF16(value.bits); }
+inline f16 RoundToF16(f32 value) { return {emulator::NarrowToF16(value)}; }
+inline bf16 RoundToBF16(f32 value) { return {emulator::NarrowToBF16(value)}; }
+
+inline u32 PackF16(f32 low, f32 high) {
+  return RoundToF16(low).bits | u32(RoundToF16(high).bits) << 16;
+}
+
+inline u32 PackBF16(f32 low, f32 high) {
+  return RoundToBF16(low).bits | u32(RoundToBF16(high).bits) << 16;
+}
+
+// Ties round away from zero.
+inline u32 RoundToTf32(f32 value) {
+  return (value != value ? 0x7fffffff : emulator::BitsOf(value) + 0x1000) & 0xffffe000;
+}
+
+inline f32 Canonical(f32 value) {
+  return value != value ? emulator::FloatOf(0x7fffffff) : value + 0.0f;
+}
+
+inline f32 MaxOrNan(f32 a, f32 b) {
+  if (a != a || b != b) return emulator::FloatOf(0x7fffffff);
+  if (a == b) return emulator::FloatOf(emulator::BitsOf(a) & emulator::BitsOf(b));
+  return a > b ? a : b;
+}
+
+inline f32 MinOrNan(f32 a, f32 b) {
+  if (a != a || b != b) return emulator::FloatOf(0x7fffffff);
+  if (a == b) return emulator::FloatOf(emulator::BitsOf(a) | emulator::BitsOf(b));
+  return a < b ? a : b;
+}
+
+inline f32 FastExp2(f32 value) { return exp2f(value); }
+inline f32 FastReciprocal(f32 value) { return 1.0f / value; }
+
+// Tensor cores.
+
+template <bool kTranspose>
+inline void LoadMatrices(u32 (&to)[4], const void* row, EMULATOR_CALL_SITE) {
+  emulator::CheckAligned(row, 16, file, line);
+  emulator::LoadMatricesOperands operands = {to, row};
+  emulator_machine.services.join_warp(kTranspose ? emulator::Collective::kLoadMatricesTransposed
+                                                 : emulator::Collective::kLoadMatrices,
+                                      &operands);
+}
+
+template <typename Half>
+inline void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  emulator::MultiplyOperands operands = {sums, a, {b0, b1}};
+  emulator_machine.services.join_warp(
+      kSame<Half, f16> ? emulator::Collective::kMultiplyF16 : emulator::Collective::kMultiplyBF16,
+      &operands);
+}
+
+inline void MultiplyMatricesTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  emulator::MultiplyOperands operands = {sums, a, {b0, b1}};
+  emulator_machine.services.join_warp(emulator::Collective::kMultiplyTf32, &operands);
+}
+
+// An sm_86 has no clusters, so a kernel that uses these fails to link.
+
+void ArriveAtCluster();
+void WaitForCluster();
+
+template <typename T>
+T* InBlock(T* shared, int rank);
