@@ -119,7 +119,7 @@ struct Driver {
 #undef SHAPEVM_DECLARE
 
  private:
-  absl::Status Initialize(const std::string& library);
+  absl::Status Initialize(void* library);
 };
 
 }  // namespace shapevm::jit

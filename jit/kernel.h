@@ -30,6 +30,8 @@ class Kernel {
   friend class ClearedKernel;
   explicit Kernel(std::shared_ptr<const Context> context) : module_(std::move(context)) {}
 
+  absl::Status Initialize(const std::string& cubin, const std::string& entry);
+
   Handle<CUmodule, &Driver::ModuleUnload> module_;
   CUfunction function_ = nullptr;
   int max_threads_per_block_ = 0;

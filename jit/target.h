@@ -12,6 +12,8 @@ namespace shapevm::jit {
 
 using Dim3 = std::array<int64_t, 3>;  // x, y, z.
 
+inline constexpr int kOldestArchitecture = 75;
+
 // The defaults are what every supported GPU has.
 struct Target {
   int architecture = 0;  // 90 for sm_90.
