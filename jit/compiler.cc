@@ -144,6 +144,9 @@ absl::StatusOr<std::string> Compiler::Identity() const {
 absl::StatusOr<std::string> Compiler::Compile(const KernelSource& source) const {
   ASSIGN_OR_RETURN(const Nvrtc* nvrtc, library_->Load());
   const auto compile = [&]() -> absl::StatusOr<std::string> {
+    if (architecture_ >= 100 && nvrtc->version < 12080) {
+      return absl::NotFoundError("install NVRTC 12.8 or newer");
+    }
     Program program(*nvrtc);
     RETURN_IF_ERROR(program.Create(source));
     RETURN_IF_ERROR(program.Compile(Options(source, architecture_, nvrtc->version)));
