@@ -1,8 +1,10 @@
 // Finds where each register's value is needed for the last time.
 #pragma once
 
+#include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "vm/program.h"
@@ -14,8 +16,9 @@ namespace shapevm::vm {
 class Liveness {
  public:
   // The function's registers and jumps must be in range. Fails if a register can be read before it
-  // is written.
-  static absl::StatusOr<Liveness> Analyze(const Function& function);
+  // is written; `locate` names the instruction at fault.
+  static absl::StatusOr<Liveness> Analyze(const Function& function,
+                                          absl::FunctionRef<std::string(int)> locate);
 
   // The registers to drop once the instruction has run.
   absl::Span<const Register> DeadAfter(int instruction) const { return List(2 * instruction + 1); }
@@ -25,11 +28,11 @@ class Liveness {
 
  private:
   absl::Span<const Register> List(int index) const {
-    return {registers_.data() + starts_[index], registers_.data() + starts_[index + 1]};
+    return {registers_.data() + starts_[index], starts_[index + 1] - starts_[index]};
   }
 
   std::vector<Register> registers_;  // All the lists, end to end.
-  std::vector<int> starts_;
+  std::vector<size_t> starts_;
 };
 
 }  // namespace shapevm::vm

@@ -10,18 +10,22 @@
 #include "absl/strings/string_view.h"
 #include "vm/liveness.h"
 #include "vm/program.h"
+#include "vm/verifier.h"
 
 namespace shapevm::vm {
 
 class Module {
  public:
   // The only way to make one: the builder, the assembler and the bytecode reader all end here.
-  // Functions keep their positions; registers, constants and sources are renumbered.
-  static absl::StatusOr<std::shared_ptr<const Module>> Create(Program program);
+  // Functions keep their positions; registers, constants and sources are renumbered. Errors name
+  // the function and the source, unless `locate` has a better way to say where they are.
+  static absl::StatusOr<std::shared_ptr<const Module>> Create(Program program,
+                                                              Locator locate = nullptr);
 
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
+  const Program& program() const { return program_; }
   const std::vector<Function>& functions() const { return program_.functions; }
   const std::vector<Tensor>& constants() const { return program_.constants; }
   const std::vector<std::string>& sources() const { return program_.sources; }

@@ -91,6 +91,20 @@ struct Program {
   std::vector<std::string> sources;  // What errors call an instruction: `line 7`, `node "fc1"`.
 };
 
+// Constants up to this size are plain values: equal ones are merged, and assembly spells them out.
+inline constexpr int64_t kMaxSmallElements = 64;
+
+// A place in a program.
+struct Site {
+  static constexpr int kSignature = -1;
+
+  int function;
+  int instruction = kSignature;
+};
+
+// `function "main", line 7`; an instruction without a source goes by its number.
+std::string DescribeSite(const Program& program, Site site);
+
 // A constant that shares `bytes`, or copies them if they are not aligned to the element type.
 // Fails unless they are exactly the elements of a valid shape.
 absl::StatusOr<Tensor> MakeConstant(DType dtype, const Shape& shape, SharedBytes bytes);
@@ -98,7 +112,7 @@ absl::StatusOr<Tensor> MakeConstant(DType dtype, const Shape& shape, SharedBytes
 // The elements of a contiguous host tensor.
 absl::string_view BytesOf(const Tensor& tensor);
 
-// A name in quotes, as messages and assembly write it, with control characters escaped.
+// A name in quotes, as messages and assembly write it, with unprintable bytes escaped.
 std::string Quote(absl::string_view name);
 
 }  // namespace shapevm::vm
