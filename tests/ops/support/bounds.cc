@@ -1,0 +1,91 @@
+#include "tests/ops/support/bounds.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/status.h"
+#include "ops/cpu/evaluate.h"
+#include "ops/cpu/host_tensor.h"
+#include "tests/ops/support/bound_rules.h"
+#include "tests/ops/support/tensors.h"
+
+namespace shapevm::test {
+namespace {
+
+bool Below(double a, double b) { return a < b || (a == b && std::signbit(a) > std::signbit(b)); }
+
+double Round(DType dtype, double value) {
+  if (dtype == DType::kF64) return value;
+  const auto single = static_cast<float>(value);
+  return IsHalf(dtype) ? cpu::WidenHalf(dtype, cpu::RoundToHalf(dtype, single)) : single;
+}
+
+}  // namespace
+
+bool Interval::exact() const { return !Below(low, high); }
+
+bool Interval::Contains(double value) const {
+  if (unknown()) return true;
+  if (std::isnan(value) || std::isnan(low)) return std::isnan(value) && std::isnan(low);
+  return !Below(value, low) && !Below(high, value);
+}
+
+Interval Interval::Rounded(DType dtype) const { return {Round(dtype, low), Round(dtype, high)}; }
+
+Interval Interval::Hull(Interval other) const {
+  if (std::isnan(low) != std::isnan(other.low)) return Unknown();
+  return {std::min(low, other.low, Below), std::max(high, other.high, Below)};
+}
+
+Bounds Bounds::Exactly(const Tensor& value) {
+  Bounds bounds{value};
+  bounds.intervals.reserve(value.count());
+  for (const double element : ToDoubles(value)) bounds.intervals.push_back({element, element});
+  return bounds;
+}
+
+int64_t Bounds::CountUnknown() const {
+  return std::count_if(intervals.begin(), intervals.end(), [](Interval i) { return i.unknown(); });
+}
+
+absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earlier,
+                                 absl::Span<const Tensor> inputs) {
+  if (const auto* input = node.As<primitive::Input>()) return Bounds::Exactly(inputs[input->index]);
+
+  std::vector<const Bounds*> operands;
+  std::vector<Tensor> values;
+  for (const NodeId operand : node.operands) {
+    operands.push_back(&earlier[operand]);
+    values.push_back(earlier[operand].value);
+  }
+  ASSIGN_OR_RETURN(const Tensor value, cpu::Evaluate(node, values));
+  Bounds bounds = Bounds::Exactly(value);
+  if (operands.empty()) return bounds;
+
+  if (node.Is<primitive::Elementwise>()) {
+    BoundElementwise(node, operands, bounds.intervals);
+  } else {
+    BoundStructured(node, operands, bounds.intervals);
+  }
+  if (IsFloat(node.dtype)) {
+    for (Interval& interval : bounds.intervals) {
+      interval = interval.Rounded(ComputeType(node.dtype));
+      if (IsHalf(node.dtype)) interval = interval.Hull(interval.Rounded(node.dtype));
+    }
+  }
+  return bounds;
+}
+
+absl::StatusOr<std::vector<Bounds>> BoundOutputs(const Region& region,
+                                                 absl::Span<const Tensor> inputs) {
+  std::vector<Bounds> all;
+  for (const Node& node : region.nodes()) {
+    ASSIGN_OR_RETURN(Bounds bounds, BoundNode(node, all, inputs));
+    all.push_back(std::move(bounds));
+  }
+  std::vector<Bounds> outputs;
+  for (const NodeId id : region.outputs()) outputs.push_back(all[id]);
+  return outputs;
+}
+
+}  // namespace shapevm::test

@@ -1,0 +1,90 @@
+#include "tests/ops/support/gpu_check.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "jit/context.h"
+#include "ops/plan/runtime.h"
+#include "tests/ops/support/bounds.h"
+#include "tests/ops/support/run_case.h"
+
+namespace shapevm::test {
+namespace {
+
+constexpr int kExactRuns = 3;
+
+// Updates that meet are joined in any order, which only floats can notice.
+bool DependsOnTiming(const Node& node) {
+  const auto* scatter = node.As<primitive::Scatter>();
+  return scatter != nullptr && !scatter->unique && IsFloat(node.dtype) &&
+         (scatter->combiner == Combiner::kSum || scatter->combiner == Combiner::kProduct);
+}
+
+absl::Status Check(const Case& test_case, const jit::Limits& limits) {
+  const Region& region = *test_case.region;
+  ASSIGN_OR_RETURN(const std::vector<Bounds> bounds, BoundOutputs(region, test_case.inputs));
+  const bool repeatable =
+      std::none_of(region.nodes().begin(), region.nodes().end(), DependsOnTiming);
+
+  std::vector<Tensor> first;
+  const auto check_run = [&](Runner& runner) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, runner.Run());
+    if (repeatable && !first.empty()) {
+      return Annotate(CheckSameBits(outputs, first), "against the first run");
+    }
+    first = outputs;
+    return CheckWithinBounds(outputs, bounds);
+  };
+
+  ASSIGN_OR_RETURN(const auto exact, MakeGpu(limits, KernelForm::kExact));
+  Runner exact_runner(*exact, test_case);
+  for (int run = 1; run <= kExactRuns; ++run) {
+    RETURN_IF_ERROR(Annotate(check_run(exact_runner), absl::StrCat("exact form, run ", run)));
+  }
+  ASSIGN_OR_RETURN(const auto general, MakeGpu(limits, KernelForm::kGeneral));
+  Runner general_runner(*general, test_case);
+  return Annotate(check_run(general_runner), "general form");
+}
+
+std::string Describe(const jit::Limits& limits) {
+  std::string text;
+  if (limits.max_grid) absl::StrAppend(&text, " grid=", ToString(*limits.max_grid));
+  if (limits.max_block) absl::StrAppend(&text, " block=", *limits.max_block);
+  if (limits.max_shared_bytes) absl::StrAppend(&text, " shared=", *limits.max_shared_bytes);
+  return text.empty() ? "limits: the device's own" : "limits:" + text;
+}
+
+}  // namespace
+
+void GpuTest::SetUp() {
+  // Held to the end, since a real driver takes long to make a context anew.
+  static const auto& context = *new auto(jit::Context::Open(0));
+  if (absl::IsUnavailable(context.status())) GTEST_SKIP() << context.status().message();
+  ASSERT_TRUE(context.ok()) << context.status();
+}
+
+absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const jit::Limits& limits, KernelForm form) {
+  RuntimeOptions options;
+  options.plan.limits = limits;
+  options.plan.form = form;
+  if (std::getenv("SHAPEVM_CACHE_DIR") == nullptr) {
+    options.kernels.cache.directory = SHAPEVM_TEST_CACHE_DIR;
+  }
+  ASSIGN_OR_RETURN(auto runtime, Runtime::Create(std::move(options)));
+  return MakeCudaDevice(std::move(runtime), /*memory_limit=*/0);
+}
+
+testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits) {
+  const absl::Status status = Check(WithInputs(test_case), limits);
+  if (status.ok()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << status.message() << "\n"
+                                     << Describe(limits) << "\n"
+                                     << Describe(test_case);
+}
+
+jit::Limits LowLimits() { return {jit::Dim3{7, 3, 2}, 64, 16384}; }
+
+}  // namespace shapevm::test

@@ -1,0 +1,34 @@
+// Checks the CUDA device, real or emulated, against the CPU.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "gtest/gtest.h"
+#include "jit/target.h"
+#include "ops/ir/device.h"
+#include "ops/plan/options.h"
+#include "tests/ops/support/region_builder.h"
+
+namespace shapevm::test {
+
+// A fixture that skips its tests where there is no driver.
+class GpuTest : public testing::Test {
+ protected:
+  void SetUp() override;
+};
+
+// A device with a runtime of its own. Its disk cache is in the build folder, unless
+// SHAPEVM_CACHE_DIR names another.
+absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const jit::Limits& limits = {},
+                                                KernelForm form = KernelForm::kExact);
+
+// Runs the case three times with exact kernels, so that a graph is replayed, and once with general
+// ones. Every result must lie within the case's bounds, and all must have the same bits. A failure
+// shows the limits and the region.
+testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits = {});
+
+// A grid of 7 by 3 by 2, blocks of 64 threads, and 16 KB of shared memory.
+jit::Limits LowLimits();
+
+}  // namespace shapevm::test
