@@ -1,0 +1,73 @@
+// Lowers elementwise operators, casts and reductions.
+
+#include "frontend/lowerings.h"
+
+namespace shapevm::onnx {
+namespace {
+
+using enum AttributeProto::Type;
+
+// These concern only the 8-bit and smaller floats.
+void IgnoreRounding(Lowering& node) {
+  node.Ignore("saturate");
+  node.Ignore("round_mode");
+}
+
+}  // namespace
+
+void LowerArgExtreme(Lowering& node) {
+  node.Set("keep_dims", node.Int("keepdims", 1));
+  node.Finish();
+}
+
+void LowerBitShift(Lowering& node) {
+  node.Require("direction", kString);
+  node.Finish(node.Choice("direction", {{"LEFT", "shift_left"}, {"RIGHT", "shift_right"}}),
+              node.Inputs());
+}
+
+void LowerCast(Lowering& node) {
+  IgnoreRounding(node);
+  if (const std::optional<DType> to = node.Type("to")) node.Set("to", *to);
+  node.Finish();
+}
+
+void LowerCastLike(Lowering& node) {
+  IgnoreRounding(node);
+  node.Finish();
+}
+
+void LowerClip(Lowering& node) {
+  if (node.opset() >= 11) return node.Finish();
+  const Register x = node.Input(0);
+  const auto bound = [&](absl::string_view name) {
+    const AttributeProto* value = node.Find(name, kFloat);
+    return value ? node.Op("cast_like", {node.FloatScalar(value->f), x}) : kNoRegister;
+  };
+  node.Finish({x, bound("min"), bound("max")});
+}
+
+void LowerGatedUnit(Lowering& node) {
+  node.Finish({node.Input(0)});
+  node.outputs() = {node.Op("mul", {node.outputs()[0], node.Input(1)})};
+}
+
+void LowerMod(Lowering& node) { node.Finish(node.Int("fmod", 0) ? "rem" : "mod", node.Inputs()); }
+
+void LowerRange(Lowering& node) {
+  node.Ignore("stash_type");  // Halves always count in f32.
+  node.Finish();
+}
+
+void LowerReduction(Lowering& node) {
+  node.Set("keep_dims", node.Int("keepdims", 1));
+  if (node.Int("noop_with_empty_axes", 0)) node.Set("if_no_axes", "none");
+  node.Finish({node.Input(0), node.IntsOrInput("axes", 1)});
+}
+
+void LowerTopK(Lowering& node) {
+  node.Ignore("sorted");  // Where any order will do, ours does.
+  node.Finish({node.Input(0), node.opset() < 10 ? node.Scalar(node.Int("k")) : node.Input(1)});
+}
+
+}  // namespace shapevm::onnx

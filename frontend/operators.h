@@ -1,0 +1,34 @@
+// The table of ONNX operators, which drives the importer and the reference page.
+#pragma once
+
+#include <array>
+
+#include "absl/strings/string_view.h"
+#include "frontend/lowering.h"
+#include "frontend/proto.h"
+
+namespace shapevm::onnx {
+
+inline constexpr int kOldestOpset = 7;
+inline constexpr int kNewestOpset = 29;
+
+struct Operator {
+  absl::string_view name;
+
+  // The opset that brought the oldest definition that we follow. Files do use operators before
+  // their time, so it matters only below kOldestOpset.
+  int since;
+
+  absl::string_view op;  // The op that does the main work, if one does.
+
+  // Null if the node is just a call of `op` on its inputs.
+  void (*lower)(Lowering& node) = nullptr;
+
+  // Those that `op` takes with the same values and the same default.
+  std::array<Translation, 5> attributes = {};
+};
+
+// Null if the node's operator is not in the table.
+const Operator* FindOperator(const NodeProto& node);
+
+}  // namespace shapevm::onnx

@@ -1,0 +1,126 @@
+#include "frontend/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "base/status.h"
+#include "frontend/import.h"
+#include "vm/program.h"
+
+namespace shapevm::onnx {
+namespace {
+
+namespace fs = std::filesystem;
+using vm::Quote;
+
+// By TensorProto.DataType. A name that ParseDType does not know is a type that we lack.
+constexpr auto kTypeNames = std::to_array<absl::string_view>(
+    {"undefined",      "float32",    "uint8",          "int8",       "uint16",    "int16",
+     "int32",          "int64",      "string",         "bool",       "float16",   "float64",
+     "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
+     "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
+     "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"});
+
+bool IsInside(const fs::path& file, const fs::path& folder) {
+  return !folder.empty() && std::ranges::mismatch(folder, file).in1 == folder.end();
+}
+
+// The real path of an external data file. A hub's cache links the model and its data alike into one
+// folder of blobs, so the folder that the model really lies in counts as its own too.
+absl::StatusOr<std::string> ResolveLocation(const fs::path& model, const fs::path& location) {
+  const auto outside = [] { return Invalid("it is outside the model's folder; move it there"); };
+  const fs::path relative = location.lexically_normal();
+  if (relative.empty()) return Invalid("it has no name");
+  if (relative.is_absolute() || *relative.begin() == "..") return outside();
+
+  std::error_code error;
+  const fs::path folder = fs::canonical(fs::absolute(model, error).parent_path(), error);
+  const fs::path real_folder =
+      fs::is_regular_file(model, error) ? fs::canonical(model, error).parent_path() : folder;
+  const fs::path file = fs::canonical(folder / relative, error);
+  if (error) return absl::NotFoundError(error.message() + "; it belongs beside the model");
+  if (!IsInside(file, folder) && !IsInside(file, real_folder)) return outside();
+  if (!fs::is_regular_file(file, error)) return Invalid("it is not a regular file");
+  return file.string();
+}
+
+absl::StatusOr<uint64_t> ExternalNumber(const TensorProto& proto, absl::string_view key,
+                                        uint64_t fallback) {
+  const auto entry = proto.external_data.find(key);
+  if (entry == proto.external_data.end()) return fallback;
+  uint64_t number = 0;
+  if (absl::SimpleAtoi(entry->second, &number)) return number;
+  return Invalid("the external data's ", key, " ", Quote(entry->second), " is not a byte count");
+}
+
+}  // namespace
+
+absl::StatusOr<DType> ToDType(int64_t data_type) {
+  if (data_type < 0 || data_type >= std::ssize(kTypeNames)) {
+    return absl::UnimplementedError(absl::StrCat("element type ", data_type, " is not supported"));
+  }
+  if (const std::optional<DType> dtype = ParseDType(kTypeNames[data_type])) return *dtype;
+  return absl::UnimplementedError(
+      absl::StrCat("element type ", kTypeNames[data_type], " is not supported"));
+}
+
+absl::StatusOr<Tensor> TensorLoader::Load(const TensorProto& proto) {
+  ASSIGN_OR_RETURN(const DType dtype, ToDType(proto.data_type));
+  if (!IsValidShape(proto.dims)) {
+    return Invalid("the shape ", ToString(proto.dims), " is negative or too large");
+  }
+  const int64_t size = ElementCount(proto.dims) * SizeOf(dtype);
+  ASSIGN_OR_RETURN(SharedBytes bytes, FindBytes(proto, dtype, size));
+  if (bytes.view.size() != size) {
+    return Invalid(LongName(dtype), ToString(proto.dims), " takes ", size, " bytes, but ",
+                   bytes.view.size(), " are stored");
+  }
+  return vm::MakeConstant(dtype, Shape(proto.dims.begin(), proto.dims.end()), std::move(bytes));
+}
+
+absl::StatusOr<SharedBytes> TensorLoader::FindBytes(const TensorProto& proto, DType dtype,
+                                                    int64_t size) {
+  if (proto.external) return FindExternalBytes(proto, size);
+  if (proto.raw_data) return SharedBytes{*proto.raw_data, file_.owner};
+  ASSIGN_OR_RETURN(std::string values, ParseListedValues(proto, SizeOf(dtype)));
+  values.shrink_to_fit();
+  return SharedBytes::Own(std::move(values));
+}
+
+absl::StatusOr<SharedBytes> TensorLoader::FindExternalBytes(const TensorProto& proto,
+                                                            int64_t size) {
+  const auto location = proto.external_data.find("location");
+  if (location == proto.external_data.end()) return Invalid("the external data has no location");
+  ASSIGN_OR_RETURN(const uint64_t offset, ExternalNumber(proto, "offset", 0));
+  ASSIGN_OR_RETURN(const uint64_t length, ExternalNumber(proto, "length", size));
+
+  const std::string context = absl::StrCat("external data file ", Quote(location->second));
+  absl::StatusOr<SharedBytes> file = MapExternalFile(location->second);
+  if (!file.ok()) return Annotate(file.status(), context);
+  const size_t available = file->view.size();
+  if (offset > available || length > available - offset) {
+    return Invalid(context, " is cut short: it has ", available, " bytes, but ", length,
+                   " are needed at offset ", offset);
+  }
+  return SharedBytes{file->view.substr(offset, length), file->owner};
+}
+
+absl::StatusOr<SharedBytes> TensorLoader::MapExternalFile(absl::string_view location) {
+  if (!path_) return Invalid("only a model that is loaded from its path can have one");
+  ASSIGN_OR_RETURN(const std::string path, ResolveLocation(*path_, std::string(location)));
+  if (const auto known = external_files_.find(path); known != external_files_.end()) {
+    return known->second;
+  }
+  ASSIGN_OR_RETURN(const SharedBytes file, MapFile(path));
+  return external_files_[path] = file;
+}
+
+absl::StatusOr<Tensor> ReadTensor(const SharedBytes& bytes) {
+  ASSIGN_OR_RETURN(const TensorProto proto, ParseTensor(bytes.view));
+  if (proto.data_type == 0) return Invalid("it is not an ONNX tensor: it has no element type");
+  return TensorLoader(bytes, std::nullopt).Load(proto);
+}
+
+}  // namespace shapevm::onnx
