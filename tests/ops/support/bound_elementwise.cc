@@ -76,10 +76,6 @@ bool SamplesSuffice(ScalarOp op, Interval a, Interval b) {
   }
 }
 
-bool UsesLibm(ScalarOp op) {
-  return op == ScalarOp::kPow || (op >= ScalarOp::kExp && op <= ScalarOp::kErf);
-}
-
 // An error of a few units in the last place never changes a sign.
 Interval AllowLibmError(DType dtype, Interval x) {
   const auto nudge = [&](double value, bool away_from_zero) {

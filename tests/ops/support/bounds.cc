@@ -44,6 +44,10 @@ Bounds Bounds::Exactly(const Tensor& value) {
   return bounds;
 }
 
+int64_t Bounds::CountExact() const {
+  return std::count_if(intervals.begin(), intervals.end(), [](Interval i) { return i.exact(); });
+}
+
 int64_t Bounds::CountUnknown() const {
   return std::count_if(intervals.begin(), intervals.end(), [](Interval i) { return i.unknown(); });
 }

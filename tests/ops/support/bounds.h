@@ -19,6 +19,10 @@ namespace shapevm::test {
 // CUDA documents up to 4 for the functions that we use, and the host's libm adds its own.
 inline constexpr int kLibmUlps = 8;
 
+constexpr bool UsesLibm(ScalarOp op) {
+  return op == ScalarOp::kPow || (op >= ScalarOp::kExp && op <= ScalarOp::kErf);
+}
+
 // -0 lies below 0. Either both ends are NaN, which stands for any NaN, or neither is.
 struct Interval {
   // Any value at all, NaN too: say, a comparison of two intervals that overlap.
@@ -46,6 +50,7 @@ using Intervals = std::vector<Interval>;
 struct Bounds {
   static Bounds Exactly(const Tensor& value);
 
+  int64_t CountExact() const;
   int64_t CountUnknown() const;
 
   Tensor value;         // The CPU's.
