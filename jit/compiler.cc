@@ -57,7 +57,7 @@ class Program {
   absl::Status Compile(const std::vector<std::string>& options) {
     std::vector<const char*> pointers(options.size());
     std::ranges::transform(options, pointers.begin(), &std::string::c_str);
-    const absl::Status status =
+    absl::Status status =
         Check("nvrtcCompileProgram",
               nvrtc_.CompileProgram(program_, static_cast<int>(pointers.size()), pointers.data()));
     if (status.ok()) return status;

@@ -52,12 +52,13 @@ bool IsNativeElf(absl::string_view file) {
 absl::string_view ElfBuildId(absl::string_view file) {
   const std::optional<Elf64_Ehdr> header = ReadAt<Elf64_Ehdr>(file, 0);
   if (!header.has_value() || !IsNativeElf(file)) return {};
-  const absl::string_view table = absl::ClippedSubstr(file, header->e_phoff);
-  for (uint64_t i = 0; i < header->e_phnum; ++i) {
-    const std::optional<Elf64_Phdr> segment = ReadAt<Elf64_Phdr>(table, i * sizeof(Elf64_Phdr));
-    if (!segment.has_value() || segment->p_type != PT_NOTE) continue;
-    const absl::string_view notes = absl::ClippedSubstr(file, segment->p_offset, segment->p_filesz);
-    const absl::string_view id = FindBuildId(notes, segment->p_align == 8 ? 8 : 4);
+  // By section, not by segment: NVIDIA's pip packages moved the note and left its segment stale.
+  const absl::string_view table = absl::ClippedSubstr(file, header->e_shoff);
+  for (uint64_t i = 0; i < header->e_shnum; ++i) {
+    const std::optional<Elf64_Shdr> section = ReadAt<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr));
+    if (!section.has_value() || section->sh_type != SHT_NOTE) continue;
+    const absl::string_view notes = absl::ClippedSubstr(file, section->sh_offset, section->sh_size);
+    const absl::string_view id = FindBuildId(notes, section->sh_addralign == 8 ? 8 : 4);
     if (!id.empty()) return id;
   }
   return {};

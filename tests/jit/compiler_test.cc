@@ -3,6 +3,7 @@
 #include "jit/compiler.h"
 
 #include <dlfcn.h>
+#include <elf.h>
 
 #include <set>
 
@@ -96,11 +97,17 @@ TEST(CompilerTest, TheIdentityComesFromTheFileWithoutLoadingIt) {
 
 TEST(CompilerTest, ATruncatedLibraryHasItsWholeIdOrNone) {
   const std::string library = Contents(SHAPEVM_SMALL_LIBRARY);
-  for (size_t size = 0; size < 2000; ++size) {
+  for (size_t size = 0; size < library.size(); size += 7) {
     const std::string part = library.substr(0, size);
     const absl::string_view id = ElfBuildId(part);
     EXPECT_TRUE(id.empty() || id == ElfBuildId(library)) << size;
   }
+}
+
+TEST(CompilerTest, TheIdIsFoundWhereTheSegmentsDoNotLeadToIt) {
+  std::string library = Contents(SHAPEVM_SMALL_LIBRARY);
+  library[offsetof(Elf64_Ehdr, e_phnum)] = 0;
+  EXPECT_EQ(absl::BytesToHexString(ElfBuildId(library)), "0123456789abcdef");
 }
 
 TEST(CompilerTest, ABadChoiceOfLibraryIsNamedAndNotPassedOver) {
