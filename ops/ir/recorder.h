@@ -5,11 +5,11 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 #include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "ops/ir/device.h"
 #include "ops/ir/region.h"
@@ -21,7 +21,8 @@ namespace shapevm {
 using Evaluator = std::function<absl::StatusOr<Tensor>(const Node&, absl::Span<const Tensor>)>;
 
 // Where a Value must end up: a contiguous tensor of the device, with the value's type and shape,
-// that overlaps no input, no constant and no other destination.
+// that overlaps no constant and no other destination. In a call's last flush it may be exactly an
+// argument's memory, as Device::Run allows.
 struct Destination {
   Value value;
   Tensor tensor;
@@ -54,7 +55,7 @@ class Recorder {
   Value Argument(Tensor tensor, int position);
 
   // Elements computed on the host, in row-major order. They enter a Region as a Literal.
-  Value Literal(DType dtype, const Shape& shape, std::string bytes);
+  Value Literal(DType dtype, const Shape& shape, absl::string_view bytes);
 
   // Applies a primitive other than Input and Literal, to operands that suit it as region.h says.
   // Operands and the result may be empty, and a Concat may have any number of parts.
@@ -79,7 +80,7 @@ class Recorder {
   // host read no data.
   std::optional<Replay> replay() const;
 
-  // Starts a new call, also after an error. Earlier Values may then only be destroyed.
+  // Starts a new call, and is all that may follow an error. Earlier Values may only be destroyed.
   void Reset();
 
  private:
@@ -90,12 +91,16 @@ class Recorder {
   absl::StatusOr<Value> RecordConcat(int axis, const Shape& shape, absl::Span<const Value> parts);
   absl::StatusOr<Value> RecordOnEmpty(const Node& node, absl::Span<const Value> operands);
   absl::StatusOr<Value> Fold(Node node, absl::Span<const Value> operands);
+  bool StaysSymbolic(const Node& node, absl::Span<const Value> operands) const;
   Value Defer(Node node, absl::Span<const Value> operands);
 
+  // These give the graph's node for something, adding it if need be.
+  NodeId Enter(Node node, absl::Span<const Value> operands);
   NodeId Enter(const Value& value);
   NodeId EnterLiteral(const Tensor& tensor);
   NodeId EnterInput(const Value& value);
 
+  absl::Status CopyToHost(const Value& value);
   absl::StatusOr<Tensor> ReadAs(DType dtype, const Value& value);
 
   Device& device_;

@@ -28,6 +28,8 @@ class Value {
   friend class Recorder;
 
   struct State {
+    State(DType dtype, Shape shape) : dtype(dtype), shape(std::move(shape)) {}
+
     DType dtype;
     Shape shape;
     bool known = false;
@@ -40,7 +42,7 @@ class Value {
     NodeId node = -1;
     int64_t generation = -1;
 
-    // Index arithmetic on an Iota, which enters a Region as such even when it is known.
+    // Arithmetic on an Iota, which enters a Region as such even when it is known.
     bool symbolic = false;
 
     int argument = -1;  // Which of the caller's inputs it is, if any.

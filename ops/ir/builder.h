@@ -1,0 +1,92 @@
+// Records primitives with a sticky error, so that a rule can be written as plain arithmetic.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/types/span.h"
+#include "base/status.h"
+#include "ops/ir/recorder.h"
+
+namespace shapevm {
+
+class Builder;
+
+// A Value, and the Builder that records what is done to it. Once that has failed, an Array has
+// the type and the rank that were asked for, but no Value.
+class Array {
+ public:
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return static_cast<int>(shape_.size()); }
+  int64_t count() const { return ElementCount(shape_); }
+  bool known() const { return value_ && value_->known(); }
+  Builder& builder() const { return *builder_; }
+
+  // A negative axis counts from the end.
+  int64_t size(int64_t axis) const { return shape_[axis < 0 ? axis + rank() : axis]; }
+
+  // The sizes of the axes in [first, last), and from `first` on.
+  Shape sizes(int64_t first, int64_t last) const;
+  Shape sizes(int64_t first) const { return sizes(first, rank()); }
+
+ private:
+  friend class Builder;
+
+  Array(Builder* builder, DType dtype, Shape shape, std::optional<Value> value)
+      : builder_(builder), dtype_(dtype), shape_(std::move(shape)), value_(std::move(value)) {}
+
+  Builder* builder_;
+  DType dtype_;
+  Shape shape_;
+  std::optional<Value> value_;
+};
+
+// Keeps the first error and records nothing after it. Array arithmetic may carry on regardless,
+// but host code must look at failed() before it relies on a check.
+class Builder {
+ public:
+  explicit Builder(Recorder& recorder) : recorder_(recorder) {}
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  const absl::Status& status() const { return status_; }
+  bool failed() const { return !status_.ok(); }
+
+  void Report(const absl::Status& status) { status_.Update(status); }
+
+  template <typename... Pieces>
+  void Fail(const Pieces&... pieces) {
+    Report(Invalid(pieces...));
+  }
+
+  Array Wrap(const Value& value);
+
+  // Requires that nothing has failed.
+  static const Value& Unwrap(const Array& array) { return *array.value_; }
+
+  // Recorder::Record.
+  Array Apply(Primitive primitive, DType dtype, const Shape& shape,
+              absl::Span<const Array> operands);
+
+  // Host numbers in row-major order, converted as by ScalarOp::kCast.
+  Array IntTable(absl::Span<const int64_t> numbers, const Shape& shape, DType dtype = DType::kI64);
+  Array FloatTable(absl::Span<const double> numbers, const Shape& shape, DType dtype);
+
+  // The elements on the host, or none after a failure.
+  Dims ReadInts(const Array& array);
+  std::vector<double> ReadFloats(const Array& array);
+
+ protected:
+  // What stands in for an Array after a failure.
+  Array Placeholder(DType dtype, const Shape& shape);
+
+ private:
+  Recorder& recorder_;
+  absl::Status status_;
+};
+
+}  // namespace shapevm

@@ -1,0 +1,353 @@
+#include "ops/ir/recorder.h"
+
+#include <algorithm>
+#include <limits>
+#include <tuple>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "base/status.h"
+#include "ops/ir/graph.h"
+#include "ops/ir/host_tensor.h"
+
+namespace shapevm {
+namespace {
+
+// Every element of `shape` from a scalar.
+primitive::Restride Spread(const Shape& shape) {
+  return {Dims(), Dims(shape.size(), -1), Dims(shape.size())};
+}
+
+bool IsEmpty(const Value& value) { return value.count() == 0; }
+
+bool ChangesNothing(const Node& node, absl::Span<const Value> operands) {
+  if (const auto* map = node.As<primitive::Elementwise>()) {
+    const bool converts = map->op == ScalarOp::kCast || map->op == ScalarOp::kBitcast;
+    return converts && operands[0].dtype() == node.dtype;
+  }
+  if (const auto* reduce = node.As<primitive::Reduce>()) return reduce->axes.empty();
+  return node.Is<primitive::Reshape, primitive::Pad>() && operands[0].shape() == node.shape;
+}
+
+// The result of joining no elements, as a number that a cast takes to `dtype`.
+absl::StatusOr<double> Neutral(Combiner combiner, DType dtype) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  switch (combiner) {
+    case Combiner::kSum:
+      return 0.0;
+    case Combiner::kProduct:
+      return 1.0;
+    case Combiner::kMin:
+      return kInfinity;
+    case Combiner::kMax:
+      return dtype == DType::kBool ? 0.0 : -kInfinity;
+    default:
+      return Invalid("an axis of size 0 has no smallest or largest element");
+  }
+}
+
+}  // namespace
+
+// All that a flush starts afresh.
+struct Recorder::Pending {
+  Graph graph;
+  std::vector<Value> inputs;                         // By Input::index.
+  std::vector<std::weak_ptr<Value::State>> holders;  // By node: the pending Value, while it lives.
+  absl::flat_hash_map<std::tuple<const Buffer*, DType, View>, NodeId> constants;
+};
+
+Recorder::Recorder(Device& device, Evaluator evaluate)
+    : device_(device), evaluate_(std::move(evaluate)), pending_(std::make_unique<Pending>()) {}
+
+Recorder::~Recorder() = default;
+
+Value Recorder::Known(Tensor tensor) {
+  auto state = std::make_shared<Value::State>(tensor.dtype, tensor.shape());
+  state->known = true;
+  state->host = std::move(tensor);
+  return Value(std::move(state));
+}
+
+Value Recorder::Constant(Tensor tensor) { return Known(std::move(tensor)); }
+
+Value Recorder::Literal(DType dtype, const Shape& shape, absl::string_view bytes) {
+  return Known(MakeHostTensor(dtype, shape, bytes));
+}
+
+Value Recorder::Argument(Tensor tensor, int position) {
+  if (tensor.count() == 0) return Literal(tensor.dtype, tensor.shape(), {});
+  auto state = std::make_shared<Value::State>(tensor.dtype, tensor.shape());
+  state->argument = position;
+  std::optional<Tensor>& place = tensor.buffer->on_device ? state->device : state->host;
+  place = std::move(tensor);
+  return Value(std::move(state));
+}
+
+absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const Shape& shape,
+                                       absl::Span<const Value> operands) {
+  if (!IsValidShape(shape)) {
+    return Invalid("cannot make a tensor of shape ", ToString(shape), ": the limits are ", kMaxRank,
+                   " axes and ", kMaxElements, " elements, and no size may be negative");
+  }
+  Node node{std::move(primitive), dtype, shape};
+  if (node.count() == 0 || absl::c_any_of(operands, IsEmpty)) return RecordOnEmpty(node, operands);
+  if (const auto* concat = node.As<primitive::Concat>()) {
+    if (operands.size() == 1) return operands[0];
+    if (operands.size() > primitive::Concat::kMaxParts) {
+      return RecordConcat(concat->axis, shape, operands);
+    }
+  }
+  if (ChangesNothing(node, operands)) return operands[0];
+  if (node.count() <= kMaxFolded && absl::c_all_of(operands, std::mem_fn(&Value::known))) {
+    return Fold(std::move(node), operands);
+  }
+  return Defer(std::move(node), operands);
+}
+
+// Joins the parts in runs of the most that a node takes, and then the runs.
+absl::StatusOr<Value> Recorder::RecordConcat(int axis, const Shape& shape,
+                                             absl::Span<const Value> parts) {
+  constexpr int kMaxParts = primitive::Concat::kMaxParts;
+  const DType dtype = parts[0].dtype();
+  std::vector<Value> runs;
+  for (size_t first = 0; first < parts.size(); first += kMaxParts) {
+    const absl::Span<const Value> run = parts.subspan(first, kMaxParts);
+    Shape run_shape = shape;
+    run_shape[axis] = 0;
+    for (const Value& part : run) run_shape[axis] += part.shape()[axis];
+    ASSIGN_OR_RETURN(Value joined, Record(primitive::Concat{axis}, dtype, run_shape, run));
+    runs.push_back(std::move(joined));
+  }
+  return Record(primitive::Concat{axis}, dtype, shape, runs);
+}
+
+// Settles a node whose result or operand has no elements, since a Region holds neither.
+absl::StatusOr<Value> Recorder::RecordOnEmpty(const Node& node, absl::Span<const Value> operands) {
+  if (node.Is<primitive::Scatter>() && IsEmpty(operands[1])) return operands[0];
+  if (node.count() == 0 && !node.Is<primitive::Scatter>()) {
+    return Literal(node.dtype, node.shape, {});
+  }
+  if (node.Is<primitive::Matmul>()) return Filled(node.dtype, node.shape, 0);
+  if (node.Is<primitive::Pad>()) {
+    return Record(Spread(node.shape), node.dtype, node.shape, {operands[1]});
+  }
+  if (const auto* reduce = node.As<primitive::Reduce>()) {
+    ASSIGN_OR_RETURN(const double neutral, Neutral(reduce->combiner, node.dtype));
+    return Filled(node.dtype, node.shape, neutral);
+  }
+  if (node.Is<primitive::Concat>()) {
+    std::vector<Value> parts(operands.begin(), operands.end());
+    std::erase_if(parts, IsEmpty);
+    return Record(node.primitive, node.dtype, node.shape, parts);
+  }
+  return Invalid("every index is out of range for the empty shape ", ToString(operands[0].shape()));
+}
+
+absl::StatusOr<Value> Recorder::Filled(DType dtype, const Shape& shape, double number) {
+  const Value wide = Literal(DType::kF64, {}, AsBytes<double>({number}));
+  ASSIGN_OR_RETURN(const Value scalar,
+                   Record(primitive::Elementwise{ScalarOp::kCast}, dtype, {}, {wide}));
+  return Record(Spread(shape), dtype, shape, {scalar});
+}
+
+absl::StatusOr<Value> Recorder::Fold(Node node, absl::Span<const Value> operands) {
+  absl::InlinedVector<Tensor, 3> tensors;
+  for (const Value& operand : operands) tensors.push_back(*operand.state_->host);
+
+  Tensor result;
+  if (const auto* restride = node.As<primitive::Restride>()) {
+    // Stays a view, so that EnterLiteral can still see a broadcast.
+    result = tensors[0];
+    result.view = restride->Apply(result.view, node.shape);
+  } else {
+    ASSIGN_OR_RETURN(result, evaluate_(node, tensors));
+  }
+
+  Value value = Known(std::move(result));
+  if (StaysSymbolic(node, operands)) {
+    value.state_->symbolic = true;
+    value.state_->node = Enter(std::move(node), operands);
+    value.state_->generation = generation_;
+  }
+  return value;
+}
+
+// A kernel computes arithmetic on an Iota from its coordinates, where a Literal would be a load.
+bool Recorder::StaysSymbolic(const Node& node, absl::Span<const Value> operands) const {
+  if (node.Is<primitive::Iota>()) return true;
+  return node.Is<primitive::Elementwise, primitive::Restride, primitive::Reshape>() &&
+         absl::c_any_of(operands, [&](const Value& operand) {
+           return operand.state_->symbolic && operand.state_->generation == generation_;
+         });
+}
+
+Value Recorder::Defer(Node node, absl::Span<const Value> operands) {
+  const NodeId id = Enter(std::move(node), operands);
+  const Node& added = pending_->graph.node(id);
+  if (const auto* input = added.As<primitive::Input>()) return pending_->inputs[input->index];
+
+  pending_->holders.resize(pending_->graph.size());
+  std::shared_ptr<Value::State> state = pending_->holders[id].lock();
+  if (state == nullptr) {
+    state = std::make_shared<Value::State>(added.dtype, added.shape);
+    state->node = id;
+    state->generation = generation_;
+    pending_->holders[id] = state;
+  }
+  return Value(std::move(state));
+}
+
+NodeId Recorder::Enter(Node node, absl::Span<const Value> operands) {
+  for (const Value& operand : operands) node.operands.push_back(Enter(operand));
+  return pending_->graph.Add(std::move(node));
+}
+
+NodeId Recorder::Enter(const Value& value) {
+  Value::State& state = *value.state_;
+  if (state.generation != generation_) {
+    const bool is_literal =
+        state.known && (value.count() <= kMaxFolded || !state.host->buffer->constant);
+    state.node = is_literal ? EnterLiteral(*state.host) : EnterInput(value);
+    state.generation = generation_;
+    state.symbolic = false;
+  }
+  return state.node;
+}
+
+// Stores only the axes along which the elements move, so that a scalar is seen to be one.
+NodeId Recorder::EnterLiteral(const Tensor& tensor) {
+  Tensor stored{tensor.dtype, View{.offset = tensor.view.offset}, tensor.buffer};
+  primitive::Restride broadcast = Spread(tensor.shape());
+  for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+    if (tensor.shape()[axis] == 1 || tensor.view.strides[axis] == 0) continue;
+    broadcast.axes[axis] = static_cast<int64_t>(broadcast.starts.size());
+    broadcast.steps[axis] = 1;
+    broadcast.starts.push_back(0);
+    stored.view.shape.push_back(tensor.shape()[axis]);
+    stored.view.strides.push_back(tensor.view.strides[axis]);
+  }
+  Graph& graph = pending_->graph;
+  const NodeId literal =
+      graph.Add({primitive::Literal{RowMajorBytes(stored)}, tensor.dtype, stored.shape()});
+  return graph.Add({std::move(broadcast), tensor.dtype, tensor.shape(), {literal}});
+}
+
+NodeId Recorder::EnterInput(const Value& value) {
+  Graph& graph = pending_->graph;
+  if (value.known()) {
+    const Tensor& constant = *value.state_->host;
+    const auto [entry, is_new] = pending_->constants.try_emplace(
+        {constant.buffer.get(), constant.dtype, constant.view}, graph.size());
+    if (!is_new) return entry->second;
+  }
+  const int index = static_cast<int>(pending_->inputs.size());
+  pending_->inputs.push_back(value);
+  return graph.Add({primitive::Input{index}, value.dtype(), value.shape()});
+}
+
+absl::Status Recorder::Flush(absl::Span<const Destination> destinations) {
+  Replay replay;
+  std::vector<NodeId> output_nodes;
+  std::vector<Tensor> outputs;
+  for (int position = 0; position < destinations.size(); ++position) {
+    const auto& [value, tensor] = destinations[position];
+    if (IsEmpty(value)) continue;
+    replay.outputs.push_back(position);
+    output_nodes.push_back(Enter(value));
+    outputs.push_back(tensor);
+    if (!value.state_->host && !value.state_->device) value.state_->device = tensor;
+  }
+
+  const std::unique_ptr<Pending> pending = std::exchange(pending_, std::make_unique<Pending>());
+  ++generation_;
+  for (const std::weak_ptr<Value::State>& holder : pending->holders) {
+    const std::shared_ptr<Value::State> state = holder.lock();
+    if (state == nullptr || state->device) continue;
+    ASSIGN_OR_RETURN(state->device, device_.Allocate(state->dtype, state->shape));
+    output_nodes.push_back(state->node);
+    outputs.push_back(*state->device);
+  }
+  if (outputs.empty()) return absl::OkStatus();
+
+  const bool replayable = std::exchange(replayable_, false) &&  //
+                          outputs.size() == replay.outputs.size();
+  const Graph::Finished finished = std::move(pending->graph).Finish(std::move(output_nodes));
+  replay.region = finished.region;
+  std::vector<Tensor> inputs;
+  for (const int index : finished.inputs) {
+    Value::State& state = *pending->inputs[index].state_;
+    const Tensor source = state.device ? *state.device : *state.host;
+    if (replayable) {
+      replay.inputs.push_back(state.argument >= 0 ? Replay::Source(state.argument) : source);
+    }
+    ASSIGN_OR_RETURN(state.device, device_.Import(source));
+    inputs.push_back(*state.device);
+  }
+
+  replay_.reset();
+  RETURN_IF_ERROR(device_.Run(finished.region, inputs, outputs));
+  if (replayable) replay_ = std::move(replay);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensor> Recorder::Read(const Value& value) {
+  Value::State& state = *value.state_;
+  if (!state.known) {
+    replayable_ = false;
+    replay_.reset();
+    if (!state.host) RETURN_IF_ERROR(CopyToHost(value));
+
+    // The call depends on these elements now, so what follows from them need not wait again.
+    state.known = value.count() <= kMaxFolded;
+  }
+  if (state.host->view.IsContiguous()) return *state.host;
+  return MakeHostTensor(state.dtype, state.shape, RowMajorBytes(*state.host));
+}
+
+absl::Status Recorder::CopyToHost(const Value& value) {
+  Value::State& state = *value.state_;
+  if (!state.device || !state.device->view.IsContiguous()) {
+    ASSIGN_OR_RETURN(const Tensor contiguous, device_.Allocate(state.dtype, state.shape));
+    RETURN_IF_ERROR(Flush({{value, contiguous}}));
+    state.device = contiguous;
+  }
+  Tensor copy = MakeHostTensor(state.dtype, state.shape);
+  RETURN_IF_ERROR(device_.Read(*state.device, copy.data()));
+  state.host = std::move(copy);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Tensor> Recorder::ReadAs(DType dtype, const Value& value) {
+  if (IsEmpty(value)) return MakeHostTensor(dtype, value.shape());
+  ASSIGN_OR_RETURN(const Tensor tensor, Read(value));
+  if (tensor.dtype == dtype) return tensor;
+  const Node cast{primitive::Elementwise{ScalarOp::kCast}, dtype, tensor.shape()};
+  ASSIGN_OR_RETURN(const Tensor converted, evaluate_(cast, {tensor}));
+  return MakeHostTensor(dtype, tensor.shape(), RowMajorBytes(converted));
+}
+
+absl::StatusOr<Dims> Recorder::ReadInts(const Value& value) {
+  ASSIGN_OR_RETURN(const Tensor tensor, ReadAs(DType::kI64, value));
+  const auto* first = reinterpret_cast<const int64_t*>(tensor.data());
+  return Dims(first, first + tensor.count());
+}
+
+absl::StatusOr<std::vector<double>> Recorder::ReadFloats(const Value& value) {
+  ASSIGN_OR_RETURN(const Tensor tensor, ReadAs(DType::kF64, value));
+  const auto* first = reinterpret_cast<const double*>(tensor.data());
+  return std::vector<double>(first, first + tensor.count());
+}
+
+int Recorder::pending_nodes() const { return pending_->graph.size(); }
+
+std::optional<Replay> Recorder::replay() const { return replay_; }
+
+void Recorder::Reset() {
+  pending_ = std::make_unique<Pending>();
+  ++generation_;
+  replayable_ = true;
+  replay_.reset();
+}
+
+}  // namespace shapevm
