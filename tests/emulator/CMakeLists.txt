@@ -16,14 +16,6 @@ endfunction()
 set(device tests/emulator/device)
 quote_files(device_headers ${device}/abi.h ${device}/builtins.cuh ${device}/half.h
             ${device}/intrinsics.cuh)
-
-# Of the linkers, gold is the quickest on a library as small as a kernel.
-include(CheckLinkerFlag)
-check_linker_flag(CXX -fuse-ld=gold SHAPEVM_HAVE_GOLD)
-set(linker_flag "")
-if(SHAPEVM_HAVE_GOLD)
-  set(linker_flag -fuse-ld=gold)
-endif()
 configure_file(toolchain.h.in ${PROJECT_BINARY_DIR}/emulator/tests/emulator/toolchain.h @ONLY)
 
 shapevm_library(emulator_common SOURCES calls.cc scratch.cc settings.cc

@@ -16,6 +16,9 @@ constexpr uint32_t kAllLanes = ~0u;
 // Earlier blocks have finished, so a block that looks this often waits for one that has not begun.
 constexpr int64_t kMaxPolls = 1 << 24;
 
+// Stacks whose tops lay at equal offsets in their pages would compete for one set of the cache.
+constexpr size_t kStagger = 7 * 64;
+
 BlockRunner* runner = nullptr;
 
 // A context is known only to the fiber that was jumped to, so that one stores it.
@@ -27,15 +30,14 @@ void StoreContext(boost::context::detail::transfer_t from) {
 
 bool StackPool::Reset(int count) {
   while (stacks_.size() < count) {
-    std::unique_ptr<GuardedBytes> stack = GuardedBytes::Create(2 * kStackBytes, 64);
+    std::unique_ptr<GuardedBytes> stack =
+        GuardedBytes::Create(kStackBytes + kWarpSize * kStagger, 64);
     if (stack == nullptr) return false;
     stacks_.push_back(std::move(stack));
   }
   free_.clear();
   for (int i = 0; i < count; ++i) {
-    // Tops at equal offsets in their pages would all compete for one set of the cache.
-    const size_t stagger = i % kWarpSize * (4096 + 7 * 64);
-    free_.push_back(stacks_[i]->data() + stacks_[i]->size() - stagger);
+    free_.push_back(stacks_[i]->data() + stacks_[i]->size() - i % kWarpSize * kStagger);
   }
   return true;
 }

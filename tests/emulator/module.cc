@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <elf.h>
+#include <gnu/lib-names.h>
 
 #include <cstring>
 
@@ -23,6 +24,9 @@ CUresult Module::Load(const void* image) {
   }
   // The driver is told no size. The stand-in NVRTC ends an image with its section table.
   const size_t size = header.e_shoff + size_t{header.e_shnum} * header.e_shentsize;
+
+  // Kernels name no libraries, and take their math from the global scope.
+  [[maybe_unused]] static const void* const libm = dlopen(LIBM_SO, RTLD_NOW | RTLD_GLOBAL);
 
   // dlopen takes a path that it has seen for the library that it had then.
   static int loads = 0;

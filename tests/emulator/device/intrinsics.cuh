@@ -183,7 +183,7 @@ inline void MultiplyMatricesTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 
   emulator_machine.services.join_warp(emulator::Collective::kMultiplyTf32, &operands);
 }
 
-// An sm_86 has no clusters, so a kernel that uses these fails to link.
+// An sm_86 has no clusters, so a kernel that uses these fails to load.
 
 void ArriveAtCluster();
 void WaitForCluster();

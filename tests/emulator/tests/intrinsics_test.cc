@@ -96,6 +96,18 @@ TEST_F(IntrinsicsTest, FloatsKeepTheirCorners) {
               ElementsAre(0, 0x80000000, 0x7fffffff, 0, 0x7c00, 0x7fff, 0x3f82, 0x33800000, 0));
 }
 
+TEST_F(IntrinsicsTest, MathComesInBothPrecisions) {
+  EXPECT_THAT(RunBody(R"(
+    const f32 two = 2 + words[4];
+    static_assert(kSame<decltype(pow(two, two)), f32>);
+    words[0] = rintf(1000 * expf(two));
+    words[1] = rintf(1000 * erff(two));
+    words[2] = rint(pow(f64(two), 20.0));
+    words[3] = fmod(f64(two) * 50, 7.0);)",
+                      {.threads = 1}, 5),
+              ElementsAre(7389, 995, 1 << 20, 2, 0));
+}
+
 // Multiplies small integers, which every type holds exactly.
 class MatrixTest : public DeviceTest {
  protected:
