@@ -1,5 +1,6 @@
 #include "ops/cpu/device.h"
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
@@ -49,16 +50,35 @@ class CpuDevice final : public Device {
 
   absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
                    absl::Span<const Tensor> outputs) override {
-    std::vector<Slot> slots(region->nodes().size());
+    // An output that is tied to an input is written only after every read, by way of a temporary.
+    std::vector<Tensor> untied(outputs.begin(), outputs.end());
+    for (Tensor& output : untied) {
+      const auto is_tied = [&](const Tensor& input) { return input.data() == output.data(); };
+      if (std::none_of(inputs.begin(), inputs.end(), is_tied)) continue;
+      ASSIGN_OR_RETURN(output, Allocate(output.dtype, output.shape()));
+    }
+    RETURN_IF_ERROR(RunUntied(*region, inputs, untied));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (untied[i].data() != outputs[i].data()) Copy(untied[i], outputs[i]);
+    }
+    return absl::OkStatus();
+  }
+
+  DeviceStats Stats() const override { return {.peak_bytes = heap_.peak_bytes()}; }
+
+ private:
+  absl::Status RunUntied(const Region& region, absl::Span<const Tensor> inputs,
+                         absl::Span<const Tensor> outputs) const {
+    std::vector<Slot> slots(region.nodes().size());
     for (NodeId id = 0; id < std::ssize(slots); ++id) {
-      for (const NodeId operand : region->node(id).operands) slots[operand].last_use = id;
+      for (const NodeId operand : region.node(id).operands) slots[operand].last_use = id;
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
-      slots[region->outputs()[i]].destination = &outputs[i];
+      slots[region.outputs()[i]].destination = &outputs[i];
     }
 
     for (NodeId id = 0; id < std::ssize(slots); ++id) {
-      const Node& node = region->node(id);
+      const Node& node = region.node(id);
       Slot& slot = slots[id];
       if (const auto* input = node.As<primitive::Input>()) {
         slot.value = inputs[input->index];
@@ -74,15 +94,12 @@ class CpuDevice final : public Device {
     }
 
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor* filled = slots[region->outputs()[i]].destination;
+      const Tensor* filled = slots[region.outputs()[i]].destination;
       if (filled != &outputs[i]) Copy(*filled, outputs[i]);
     }
     return absl::OkStatus();
   }
 
-  DeviceStats Stats() const override { return {.peak_bytes = heap_.peak_bytes()}; }
-
- private:
   Heap heap_;
 };
 

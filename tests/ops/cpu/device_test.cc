@@ -43,6 +43,18 @@ TEST(CpuDevice, WritesResultsStraightToOutputs) {
   EXPECT_EQ(device->Stats().peak_bytes, 0);
 }
 
+TEST(CpuDevice, WritesTiedOutputsAfterEveryRead) {
+  RegionBuilder builder;
+  const Term x = builder.Input(TensorOf(kF32, {2, 2}, {1, 2, 3, 4}));
+  const Term y = builder.Input(TensorOf(kF32, {2, 2}, {5, 6, 7, 8}));
+  Case swap = builder.Finish({y, x.Transpose({1, 0}), x + y});
+  swap.ties = {{0, 0}, {1, 1}};
+  const auto outputs = RunCase(*cpu::MakeDevice(0), swap).value();
+  EXPECT_THAT(ToDoubles(outputs[0]), ElementsAre(5, 6, 7, 8));
+  EXPECT_THAT(ToDoubles(outputs[1]), ElementsAre(1, 3, 2, 4));
+  EXPECT_THAT(ToDoubles(outputs[2]), ElementsAre(6, 8, 10, 12));
+}
+
 TEST(CpuDevice, NamesTheMemoryLimitAndGivesEverythingBack) {
   const auto device = cpu::MakeDevice(7999);
   const absl::Status status = RunCase(*device, Chain()).status();

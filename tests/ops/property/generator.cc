@@ -7,6 +7,21 @@
 #include "tests/ops/property/steps.h"
 
 namespace shapevm::test {
+namespace {
+
+void TieWhatFits(Case& test_case) {
+  const Region& region = *test_case.region;
+  for (int input = 0; input < std::ssize(test_case.inputs); ++input) {
+    const Tensor& tensor = test_case.inputs[input];
+    for (int output = 0; output < std::ssize(region.outputs()); ++output) {
+      const Node& node = region.node(region.outputs()[output]);
+      const bool fits = node.dtype == tensor.dtype && node.shape == tensor.shape();
+      if (fits && test_case.ties.emplace(output, input).second) break;
+    }
+  }
+}
+
+}  // namespace
 
 Case RandomCase(uint64_t seed) { return Generator(seed).Generate(); }
 
@@ -31,6 +46,7 @@ Case Generator::Generate() {
 
   Case result = builder.Finish(outputs);
   result.unaligned_outputs = random.Chance(0.1);
+  if (random.Chance(0.3)) TieWhatFits(result);
   return result;
 }
 

@@ -11,6 +11,7 @@
 #include "tests/ops/property/directed.h"
 #include "tests/ops/property/generator.h"
 #include "tests/ops/property/liberal.h"
+#include "tests/ops/property/program.h"
 #include "tests/ops/property/seeds.h"
 #include "tests/ops/support/run_case.h"
 
@@ -48,6 +49,18 @@ TEST(Bounds, AdmitEveryLibertyOnRandomRegionsAndStayTight) {
   EXPECT_LT(tally.unknown / tally.outputs, 0.02);
 }
 
+TEST(Bounds, AdmitEveryLibertyOnRandomPrograms) {
+  Tally tally;
+  for (const uint64_t seed : Seeds(150)) {
+    const Program program = RandomProgram(seed);
+    SCOPED_TRACE(Rerun(seed) + "\n" + program.ToString());
+    const std::vector<Case> regions = RegionsOf(program).value();
+    for (const Case& region : regions) CheckOnTheHost(region, tally);
+  }
+  if (tally.outputs < 100) return;  // Too few to judge by.
+  EXPECT_LT(tally.unknown / tally.outputs, 0.05);
+}
+
 TEST(Bounds, LeaveNothingUnknownInDirectedCases) {
   for (const DirectedCase& directed : DirectedCases()) {
     SCOPED_TRACE(directed.name);
@@ -83,6 +96,14 @@ TEST(Bounds, RefuseSmallErrors) {
                 testing::HasSubstr("1 of "))
         << Describe(test_case);
   }
+}
+
+TEST(Bounds, LetLibmOverflow) {
+  RegionBuilder builder;
+  const Term x = builder.Input(TensorOf(DType::kF32, {2}, {100, 200}));
+  const Case test_case = builder.Finish({x.Map(ScalarOp::kExp)});
+  const auto bounds = BoundOutputs(*test_case.region, test_case.inputs).value();
+  EXPECT_EQ(bounds[0].intervals[0].high, INFINITY);
 }
 
 TEST(Generator, ReachesEveryPrimitiveAndType) {

@@ -16,7 +16,8 @@ bool Below(double a, double b) { return a < b || (a == b && std::signbit(a) > st
 
 double Round(DType dtype, double value) {
   if (dtype == DType::kF64) return value;
-  const auto single = static_cast<float>(value);
+  // Without volatile, GCC 12 vectorizes two of these round trips into nothing.
+  const volatile auto single = static_cast<float>(value);
   return IsHalf(dtype) ? cpu::WidenHalf(dtype, cpu::RoundToHalf(dtype, single)) : single;
 }
 

@@ -5,6 +5,7 @@
 //   const Case centered = builder.Finish({x - x.Reduce(Combiner::kSum, {1}) / 100});
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct Case {
   std::shared_ptr<const Region> region;
   std::vector<Tensor> inputs;  // On the host.
   bool unaligned_outputs = false;
+
+  // From an output to the input, of the same type and shape, whose memory it takes.
+  std::map<int, int> ties;
 };
 
 class RegionBuilder;

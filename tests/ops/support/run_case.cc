@@ -126,9 +126,14 @@ absl::StatusOr<std::vector<Tensor>> Runner::RunInCall() {
     const Shape padded = {node.count() + 2 * kMargin};
     ASSIGN_OR_RETURN(const Tensor poisoned, cpu::Allocate(RawType(node.dtype), padded));
     std::fill_n(poisoned.data(), poisoned.buffer->size, poison);
+    const auto tie = case_.ties.find(static_cast<int>(outputs.size()));
+    if (tie != case_.ties.end()) {
+      cpu::Copy(case_.inputs[tie->second], As(node.dtype, Within(poisoned, view)));
+    }
     ASSIGN_OR_RETURN(const Tensor whole, device_.Import(poisoned));
     wholes.push_back(held_.emplace_back(whole));
     outputs.push_back(As(node.dtype, Within(whole, view)));
+    if (tie != case_.ties.end()) inputs[tie->second] = outputs.back();
     ASSIGN_OR_RETURN(const Tensor result, cpu::Allocate(node.dtype, padded));
     results.push_back(Within(result, view));
   }
@@ -162,6 +167,9 @@ std::string Describe(const Case& test_case) {
     absl::StrAppend(&text, "input ", i, ": strides=", ToString(input.view.strides),
                     " offset=", input.view.offset,
                     input.buffer && input.buffer->constant ? " constant\n" : "\n");
+  }
+  for (const auto& [output, input] : test_case.ties) {
+    absl::StrAppend(&text, "output ", output, " is tied to input ", input, ", made contiguous\n");
   }
   return test_case.unaligned_outputs ? text + "outputs are unaligned\n" : text;
 }
