@@ -6,3 +6,8 @@ shapevm_library(shapevm_ir
           rules/movement.cc rules/normalization.cc rules/pooling.cc rules/product.cc
           rules/reduction.cc rules/resize.cc rules/topics.cc rules/window.cc
   DEPENDS shapevm_base)
+
+# Rules are long chains of calls. Inlining into them triples their size, and gains nothing.
+get_target_property(rules shapevm_ir SOURCES)
+list(FILTER rules INCLUDE REGEX "^rules/")
+set_source_files_properties(${rules} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)

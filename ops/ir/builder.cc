@@ -44,14 +44,16 @@ Dims Builder::ReadInts(const Array& array) {
   if (failed()) return {};
   absl::StatusOr<Dims> numbers = recorder_.ReadInts(Unwrap(array));
   Report(numbers.status());
-  return std::move(numbers).value_or(Dims());
+  if (!numbers.ok()) return {};
+  return *std::move(numbers);
 }
 
 std::vector<double> Builder::ReadFloats(const Array& array) {
   if (failed()) return {};
   absl::StatusOr<std::vector<double>> numbers = recorder_.ReadFloats(Unwrap(array));
   Report(numbers.status());
-  return std::move(numbers).value_or(std::vector<double>());
+  if (!numbers.ok()) return {};
+  return *std::move(numbers);
 }
 
 }  // namespace shapevm

@@ -102,7 +102,7 @@ Array Pow(const Array& x, double exponent) {
   if (exponent == 1) return x;
   if (exponent == 2) return x * x;
   if (exponent == 3) return x * x * x;
-  if (exponent == 0.5) return Sqrt(x);
+  if (exponent == 0.5) return Where(Equal(x, -kInfinity), kInfinity, Sqrt(x));
   return Binary(ScalarOp::kPow, x, exponent);
 }
 
