@@ -83,7 +83,8 @@ class FunctionPrinter {
       if (is_target[at]) absl::StrAppend(&text, "L", at, ":\n");
       const Instruction& instruction = code[at];
       std::string line = FormatInstruction(instruction);
-      if (!instruction.results.empty()) line = FormatRegisters(instruction.results) + " = " + line;
+      if (!instruction.results.empty())
+        line.insert(0, FormatRegisters(instruction.results) + " = ");
       line.resize(std::max(line.size(), kSourceColumn), ' ');
       const bool has_source = instruction.source != Instruction::kNoSource;
       absl::StrAppend(&text, "  ", line, " @ ",
