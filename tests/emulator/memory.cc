@@ -67,8 +67,8 @@ bool GuardedBytes::Overrun() const {
                      [](uint8_t byte) { return byte != kPoison; });
 }
 
-void GuardedBytes::Revoke() {
-  mmap(mapping_, mapping_size_, PROT_NONE, kUnbacked | MAP_FIXED, -1, 0);
+bool GuardedBytes::Revoke() {
+  return mmap(mapping_, mapping_size_, PROT_NONE, kUnbacked | MAP_FIXED, -1, 0) != MAP_FAILED;
 }
 
 void* Memory::Allocate(size_t size, MemoryKind kind) {
@@ -90,7 +90,7 @@ CUresult Memory::Free(const void* address, MemoryKind kind) {
   live_.erase(found);
   if (kind == MemoryKind::kDevice) device_bytes_ -= bytes.size();
   const bool overrun = bytes.Overrun();
-  bytes.Revoke();
+  if (!bytes.Revoke()) return CUDA_ERROR_OPERATING_SYSTEM;
   if (!overrun) return CUDA_SUCCESS;
   return Report(CUDA_ERROR_ILLEGAL_ADDRESS, "something wrote just past the end of a ", bytes.size(),
                 "-byte allocation");

@@ -35,8 +35,8 @@ class GuardedBytes {
   // Whether something wrote to the gap that alignment leaves before the guard page.
   bool Overrun() const;
 
-  // Makes every later access fault.
-  void Revoke();
+  // Makes every later access fault. False if the host refuses.
+  bool Revoke();
 
  private:
   GuardedBytes() = default;
