@@ -1,6 +1,7 @@
 #include "ops/cpu/elements.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -18,7 +19,7 @@ To Saturate(From value) {
   // The maximum may round up to a power of two, which is then the first value out of range.
   if (value >= static_cast<From>(Limits::max())) return Limits::max();
   if (value <= static_cast<From>(Limits::min())) return Limits::min();
-  return value != value ? 0 : static_cast<To>(value);
+  return std::isnan(value) ? 0 : static_cast<To>(value);
 }
 
 template <typename To, typename From>

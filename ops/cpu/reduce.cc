@@ -1,6 +1,6 @@
 // Reductions and scans.
 #include <algorithm>
-#include <limits>
+#include <cmath>
 #include <numeric>
 
 #include "base/status.h"
@@ -55,7 +55,7 @@ void Accumulate(const primitive::Reduce& reduce, const Tensor& x, const Tensor& 
 // Whether `a` is strictly more extreme than `b`.
 template <typename T>
 bool Beats(T a, T b, bool largest) {
-  if (a != a || b != b) return b == b;
+  if (std::isnan(a) || std::isnan(b)) return !std::isnan(b);
   return largest ? b < a : a < b;
 }
 

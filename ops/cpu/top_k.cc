@@ -1,7 +1,8 @@
 // Finds the best elements of each row.
 #include <algorithm>
 #include <bit>
-#include <compare>
+#include <cmath>
+#include <tuple>
 #include <vector>
 
 #include "ops/cpu/elements.h"
@@ -17,7 +18,7 @@ constexpr uint64_t kSignBit = uint64_t{1} << 63;
 uint64_t Key(uint64_t value) { return value; }
 uint64_t Key(int64_t value) { return static_cast<uint64_t>(value) ^ kSignBit; }
 uint64_t Key(double value) {
-  if (value != value) return ~uint64_t{0};
+  if (std::isnan(value)) return ~uint64_t{0};
   const auto bits = std::bit_cast<uint64_t>(value + 0.0);  // Adding 0 turns -0 into 0.
   const uint64_t all_if_negative = -(bits >> 63);
   return bits ^ (all_if_negative | kSignBit);
@@ -27,7 +28,9 @@ uint64_t Key(double value) {
 struct Candidate {
   uint64_t key;
   int64_t position;
-  auto operator<=>(const Candidate&) const = default;
+  bool operator<(const Candidate& other) const {
+    return std::tie(key, position) < std::tie(other.key, other.position);
+  }
 };
 
 // Keeps the k best of the candidates that it is offered in order of position, in linear time.

@@ -17,6 +17,8 @@ template <typename... Lambdas>
 struct Overloaded : Lambdas... {
   using Lambdas::operator()...;
 };
+template <typename... Lambdas>
+Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
 
 size_t HashParameters(const Primitive& primitive) {
   using namespace primitive;  // NOLINT(google-build-using-namespace)

@@ -1,6 +1,7 @@
 #include "tests/ops/property/generator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 
 #include "tests/ops/property/shapes.h"
@@ -66,8 +67,8 @@ bool Generator::IsWorthChecking(const Term& term) {
     bounds_[id] = BoundNode(builder.nodes()[id], bounds_, builder.inputs()).value();
   }
   const Intervals& intervals = bounds_[term.id].intervals;
-  const int64_t nans =
-      std::count_if(intervals.begin(), intervals.end(), [](Interval x) { return x.low != x.low; });
+  const int64_t nans = std::count_if(intervals.begin(), intervals.end(),
+                                     [](Interval x) { return std::isnan(x.low); });
   const int64_t unknown = bounds_[term.id].CountUnknown();
   return unknown * 10 <= term.count() && (nans * 4 <= term.count() * 3 || random.Chance(0.1));
 }
