@@ -30,8 +30,9 @@ class Descriptor {
 
 absl::Status LastError(absl::string_view action, const std::string& path) {
   const int error = errno;
-  return {absl::ErrnoToStatusCode(error), absl::StrCat("cannot ", action, " \"", path, "\": ",
-                                                       std::generic_category().message(error))};
+  return {
+      absl::ErrnoToStatusCode(error),
+      absl::StrCat("cannot ", action, " \"", path, "\": ", std::generic_category().message(error))};
 }
 
 absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string& path) {

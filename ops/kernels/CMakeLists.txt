@@ -1,0 +1,18 @@
+file(GLOB_RECURSE skeletons CONFIGURE_DEPENDS *.cuh)
+add_custom_command(
+  OUTPUT headers.cc
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=headers.cc -DROOT=${PROJECT_SOURCE_DIR} "-DFILES=${skeletons}"
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
+  DEPENDS ${skeletons} embed.cmake
+  VERBATIM)
+
+shapevm_library(shapevm_kernels
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/headers.cc
+          access.cc emitter.cc generate.cc hook_writer.cc kernel.cc work.cc
+          map/emit.cc map/tiling.cc
+          matmul/emit.cc matmul/tiling.cc
+          reduce/emit.cc reduce/tiling.cc
+          scan/emit.cc scan/tiling.cc
+          scatter/emit.cc
+          sort/emit.cc sort/tiling.cc
+  DEPENDS shapevm_fuse shapevm_jit)

@@ -14,6 +14,8 @@ DEVICE u8* SharedBytes() {
   return shared_bytes;
 }
 
+DEVICE u32 SharedAddress(const void* at) { return u32(__cvta_generic_to_shared(at)); }
+
 // Warp collectives. All 32 lanes take part in each.
 
 DEVICE u32 ShuffleWord(u32 word, int lane) { return __shfl_sync(~0u, word, lane); }
@@ -62,6 +64,42 @@ DEVICE void LoadReadOnly(void* to, const void* from) {
   if constexpr (kBytes == 4) *static_cast<u32*>(to) = __ldg(static_cast<const u32*>(from));
   if constexpr (kBytes == 8) *static_cast<uint2*>(to) = __ldg(static_cast<const uint2*>(from));
   if constexpr (kBytes == 16) *static_cast<uint4*>(to) = __ldg(static_cast<const uint4*>(from));
+}
+
+// Starts a copy of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`.
+template <int kBytes>
+DEVICE void CopyAsync(void* shared, const void* global, bool valid) {
+#if __CUDA_ARCH__ >= 800
+  const u32 to = SharedAddress(shared);
+  const u32 size = valid ? kBytes : 0;
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(size)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global),
+                 "n"(kBytes), "r"(size)
+                 : "memory");
+  }
+#else
+  Vector<u32, kBytes / 4> words = {};
+  if (valid) LoadReadOnly<kBytes>(&words, global);
+  *static_cast<decltype(words)*>(shared) = words;
+#endif
+}
+
+// Closes the group of copies that this thread has started since the last call.
+DEVICE void CommitCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// Waits for all of this thread's groups but the latest kPending.
+template <int kPending>
+DEVICE void WaitForCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
 }
 
 // A word that blocks pass to each other while they run. It orders no other access.
@@ -150,8 +188,6 @@ DEVICE f32 MinOrNan(f32 a, f32 b) {
 
 // Tensor cores.
 
-DEVICE u32 SharedAddress(const void* at) { return u32(__cvta_generic_to_shared(at)); }
-
 // Loads four 8x8 matrices of halves. Lane i names row i % 8 of matrix i / 8, in shared memory.
 template <bool kTranspose>
 DEVICE void LoadMatrices(u32 (&to)[4], const void* row) {
@@ -192,6 +228,21 @@ DEVICE void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) 
         : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
   }
 #endif
+}
+
+// tf32 needs sm_80.
+DEVICE u32 RoundToTf32(f32 value) {
+  u32 rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(value));
+  return rounded;
+}
+
+// sums[16x8] += a[16x8] * b[8x8], in the fragments of mma.m16n8k8.
+DEVICE void MultiplyMatricesTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 // Clusters, which need sm_90.

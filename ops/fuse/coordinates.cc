@@ -1,0 +1,52 @@
+#include "ops/fuse/coordinates.h"
+
+namespace shapevm {
+
+ExprIds OperandCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+                           const ExprIds& at) {
+  const auto* restride = node.As<primitive::Restride>();
+  if (restride == nullptr) {
+    return exprs.Unflatten(exprs.Flatten(at, node.shape), region.node(node.operands[0]).shape);
+  }
+  ExprIds source;
+  for (const int64_t start : restride->starts) source.push_back(exprs.Index(start));
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    if (restride->steps[axis] == 0) continue;
+    ExprId& coordinate = source[restride->axes[axis]];
+    coordinate = exprs.MultiplyAdd(at[axis], restride->steps[axis], coordinate);
+  }
+  return source;
+}
+
+std::optional<ExprIds> ResultCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+                                         const ExprIds& operand_at) {
+  const Node& operand = region.node(node.operands[0]);
+  if (node.count() != operand.count()) return std::nullopt;
+  const auto* restride = node.As<primitive::Restride>();
+  if (restride == nullptr) {
+    return exprs.Unflatten(exprs.Flatten(operand_at, operand.shape), node.shape);
+  }
+  ExprIds at(node.shape.size(), exprs.Index(0));
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    if (node.shape[axis] == 1) continue;
+    // Reads stay in bounds, so an axis that spans its source axis has that axis to itself.
+    const int64_t step = restride->steps[axis];
+    const int64_t source = restride->axes[axis];
+    if (step == 0 || node.shape[axis] != operand.shape[source]) return std::nullopt;
+    at[axis] = exprs.MultiplyAdd(operand_at[source], step, exprs.Index(restride->starts[source]));
+  }
+  return at;
+}
+
+int64_t Spread(ExprPool& exprs, Variable variable, const Shape& shape, const Dims& axes,
+               ExprIds& coordinates) {
+  Shape sizes;
+  for (const int64_t axis : axes) sizes.push_back(shape[axis]);
+  const int64_t count = ElementCount(sizes);
+  const ExprIds digits = exprs.Unflatten(exprs.Coordinate(variable, count), sizes);
+  coordinates.resize(shape.size(), exprs.Index(0));
+  for (size_t i = 0; i < axes.size(); ++i) coordinates[axes[i]] = digits[i];
+  return count;
+}
+
+}  // namespace shapevm

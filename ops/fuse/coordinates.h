@@ -1,0 +1,24 @@
+// Carries coordinates across the primitives that only move elements.
+#pragma once
+
+#include <optional>
+
+#include "ops/fuse/expr.h"
+#include "ops/ir/region.h"
+
+namespace shapevm {
+
+// Where a Restride or a Reshape at `at` reads its operand.
+ExprIds OperandCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+                           const ExprIds& at);
+
+// The inverse, if the node holds each of its operand's elements exactly once.
+std::optional<ExprIds> ResultCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+                                         const ExprIds& operand_at);
+
+// Sets the coordinates on `axes`, slowest first, to those that `variable` counts through. Returns
+// how many there are.
+int64_t Spread(ExprPool& exprs, Variable variable, const Shape& shape, const Dims& axes,
+               ExprIds& coordinates);
+
+}  // namespace shapevm

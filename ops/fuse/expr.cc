@@ -1,0 +1,228 @@
+// Builds, rewrites and prints expressions. Their index algebra is in algebra.cc.
+#include "ops/fuse/expr.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace shapevm {
+
+using Kind = Expr::Kind;
+
+std::string Name(Variable variable) {
+  constexpr std::array kNames = {"batch", "row", "column", "inner", "lane"};
+  const auto number = static_cast<size_t>(variable);
+  return number < kNames.size() ? kNames[number] : absl::StrCat("result", number - kNames.size());
+}
+
+ExprId ExprPool::Intern(Expr expr) {
+  if (expr.kind != Kind::kConstant && expr.range && expr.range->low == expr.range->high &&
+      expr.kind != Kind::kCheck) {
+    return Index(expr.range->low);
+  }
+  expr.variables = expr.kind == Kind::kVariable ? 1U << expr.number : 0;
+  expr.reads_memory = expr.kind == Kind::kLoad;
+  for (const ExprId operand : expr.operands) {
+    expr.variables |= exprs_[operand].variables;
+    expr.reads_memory |= exprs_[operand].reads_memory;
+  }
+  const auto [entry, added] = ids_.try_emplace(expr, static_cast<ExprId>(exprs_.size()));
+  if (added) exprs_.push_back(std::move(expr));
+  return entry->second;
+}
+
+ExprId ExprPool::Constant(DType type, int64_t bits) {
+  Expr expr{Kind::kConstant, type, bits};
+  if (type == DType::kI64 && bits >= -kMaxElements && bits <= kMaxElements) {
+    expr.range = Range{bits, bits};
+  }
+  return Intern(std::move(expr));
+}
+
+std::optional<int64_t> ExprPool::AsConstant(ExprId id) const {
+  if (exprs_[id].kind != Kind::kConstant) return std::nullopt;
+  return exprs_[id].number;
+}
+
+ExprId ExprPool::Coordinate(Variable variable, int64_t size) {
+  return Intern({.kind = Kind::kVariable,
+                 .type = DType::kI64,
+                 .number = static_cast<int64_t>(variable),
+                 .range = Range{0, size - 1}});
+}
+
+ExprId ExprPool::Value(Variable variable, DType type) {
+  return Intern({Kind::kVariable, type, static_cast<int64_t>(variable)});
+}
+
+ExprId ExprPool::Apply(ScalarOp op, DType type, absl::Span<const ExprId> operands) {
+  const ExprId a = operands.front();
+  const ExprId b = operands.back();
+  const Expr& first = exprs_[a];
+  if (op == ScalarOp::kSelect) return Select(a, operands[1], b);
+  if (op == ScalarOp::kCast) {
+    if (first.type == type) return a;
+    const bool undoes_widening = IsHalf(type) && first.Is(ScalarOp::kCast);
+    if (undoes_widening && exprs_[first.operands[0]].type == type) return first.operands[0];
+  }
+  if (first.type == DType::kBool) {
+    if (op == ScalarOp::kNot && AsConstant(a)) return Bool(first.number == 0);
+    if (op == ScalarOp::kAnd && AsConstant(a)) return first.number != 0 ? b : a;
+    if (op == ScalarOp::kAnd && AsConstant(b)) return exprs_[b].number != 0 ? a : b;
+  }
+  if (operands.size() == 2 && first.range && exprs_[b].range) {
+    if (const std::optional<ExprId> index = ApplyToIndices(op, a, b)) return *index;
+  }
+  return Intern({Kind::kScalar, type, 0, {operands.begin(), operands.end()}, {}, op});
+}
+
+ExprId ExprPool::Select(ExprId condition, ExprId a, ExprId b) {
+  if (const std::optional<int64_t> holds = AsConstant(condition)) return *holds != 0 ? a : b;
+  if (a == b) return a;
+  const Expr& x = exprs_[a];
+  const Expr& y = exprs_[b];
+  if (x.kind == Kind::kLoad && x.operands[1] == condition && AsConstant(b) == 0) return a;
+
+  // Halves that only move are never converted.
+  if (x.Is(ScalarOp::kCast) && y.Is(ScalarOp::kCast)) {
+    const DType from = exprs_[x.operands[0]].type;
+    if (IsHalf(from) && from == exprs_[y.operands[0]].type) {
+      return Cast(Select(condition, x.operands[0], y.operands[0]), DType::kF32);
+    }
+  }
+  Expr expr{Kind::kScalar, x.type, 0, {condition, a, b}, {}, ScalarOp::kSelect};
+  if (x.range && y.range) {
+    expr.range = {std::min(x.range->low, y.range->low), std::max(x.range->high, y.range->high)};
+  }
+  return Intern(std::move(expr));
+}
+
+ExprId ExprPool::Load(int buffer, DType type, ExprId index, ExprId guard) {
+  if (AsConstant(guard) == 0) return Constant(type, 0);
+  return Intern({Kind::kLoad, type, buffer, {index, guard}});
+}
+
+ExprId ExprPool::Check(ExprId index, int64_t size, ExprId guard) {
+  const std::optional<Range> range = exprs_[index].range;
+  if (range && range->low >= 0 && range->high < size) return index;
+  return Intern({.kind = Kind::kCheck,
+                 .type = DType::kI64,
+                 .number = size,
+                 .operands = {index, guard},
+                 .range = Range{0, size - 1}});
+}
+
+ExprId ExprPool::After(ExprId value, ExprId check) {
+  if (exprs_[check].kind != Kind::kCheck) return value;
+  const std::vector<ExprId> reached = Reach({value}, [&](ExprId id) { return id < check; });
+  if (std::ranges::find(reached, check) != reached.end()) return value;
+  return Intern({Kind::kAfter, exprs_[value].type, 0, {value, check}});
+}
+
+ExprId ExprPool::Rebuild(const Expr& expr) {
+  switch (expr.kind) {
+    case Kind::kSum:
+      return MultiplyAdd(Index(expr.number), 1, Dot(expr.operands, expr.factors));
+    case Kind::kQuotient:
+      return Quotient(expr.operands[0], expr.number);
+    case Kind::kModulo:
+      return Modulo(expr.operands[0], expr.number);
+    case Kind::kScalar:
+      return Apply(expr.op, expr.type, expr.operands);
+    case Kind::kLoad:
+      return Load(static_cast<int>(expr.number), expr.type, expr.operands[0], expr.operands[1]);
+    case Kind::kCheck:
+      return Check(expr.operands[0], expr.number, expr.operands[1]);
+    case Kind::kAfter:
+      return After(expr.operands[0], expr.operands[1]);
+    default:
+      return Intern(expr);
+  }
+}
+
+ExprId ExprPool::Substitute(ExprId root,
+                            const absl::flat_hash_map<Variable, ExprId>& replacements) {
+  uint32_t replaced = 0;
+  for (const auto& [variable, value] : replacements) replaced |= 1U << static_cast<int>(variable);
+  const auto unaffected = [&](ExprId id) { return (exprs_[id].variables & replaced) == 0; };
+
+  absl::flat_hash_map<ExprId, ExprId> rewritten;
+  for (const ExprId id : Reach({root}, unaffected)) {
+    Expr expr = exprs_[id];
+    for (ExprId& operand : expr.operands) {
+      if (!unaffected(operand)) operand = rewritten[operand];
+    }
+    rewritten[id] = expr.kind == Kind::kVariable
+                        ? replacements.at(static_cast<Variable>(expr.number))
+                        : Rebuild(expr);
+  }
+  return unaffected(root) ? root : rewritten[root];
+}
+
+std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots,
+                                    absl::FunctionRef<bool(ExprId)> skip) const {
+  // Depth first, so that the order follows the structure and not the history of the pool.
+  std::vector<ExprId> order;
+  absl::flat_hash_set<ExprId> seen;
+  std::vector<std::pair<ExprId, size_t>> path;
+  const auto enter = [&](ExprId id) {
+    if (seen.insert(id).second && !skip(id)) path.emplace_back(id, 0);
+  };
+  for (const ExprId root : roots) {
+    enter(root);
+    while (!path.empty()) {
+      auto& [id, next_operand] = path.back();
+      if (next_operand < exprs_[id].operands.size()) {
+        enter(exprs_[id].operands[next_operand++]);
+      } else {
+        order.push_back(id);
+        path.pop_back();
+      }
+    }
+  }
+  return order;
+}
+
+std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots) const {
+  return Reach(roots, [](ExprId) { return false; });
+}
+
+std::string ExprPool::ToString(ExprId id) const {
+  const Expr& expr = exprs_[id];
+  std::vector<std::string> parts;
+  parts.reserve(expr.operands.size() + 1);
+  for (const ExprId operand : expr.operands) parts.push_back(ToString(operand));
+  switch (expr.kind) {
+    case Kind::kConstant:
+      if (expr.type == DType::kI64) return absl::StrCat(expr.number);
+      return absl::StrCat(Name(expr.type), ":0x", absl::Hex(expr.number));
+    case Kind::kVariable:
+      return Name(static_cast<Variable>(expr.number));
+    case Kind::kSum:
+      for (size_t i = 0; i < parts.size(); ++i) {
+        if (expr.factors[i] != 1) absl::StrAppend(&parts[i], "*", expr.factors[i]);
+      }
+      if (expr.number != 0) parts.push_back(absl::StrCat(expr.number));
+      return absl::StrCat("(", absl::StrJoin(parts, " + "), ")");
+    case Kind::kQuotient:
+      return absl::StrCat(parts[0], "/", expr.number);
+    case Kind::kModulo:
+      return absl::StrCat(parts[0], "%", expr.number);
+    case Kind::kScalar:
+      return absl::StrCat(expr.op == ScalarOp::kCast ? Name(expr.type) : Name(expr.op), "(",
+                          absl::StrJoin(parts, ", "), ")");
+    case Kind::kLoad:
+      if (!AsConstant(expr.operands[1])) absl::StrAppend(&parts[0], " if ", parts[1]);
+      return absl::StrCat("b", expr.number, "[", parts[0], "]");
+    case Kind::kCheck:
+      return absl::StrCat("check(", parts[0], ", ", expr.number, ")");
+    case Kind::kAfter:
+      return absl::StrCat("after(", parts[1], ", ", parts[0], ")");
+  }
+  return {};
+}
+
+}  // namespace shapevm

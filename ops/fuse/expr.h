@@ -1,0 +1,161 @@
+// Scalar expressions, for indices and values alike, which are simplified as they are built.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "absl/types/span.h"
+#include "ops/ir/dtype.h"
+#include "ops/ir/scalar_op.h"
+#include "ops/ir/view.h"
+
+namespace shapevm {
+
+// A position in an ExprPool. Equal expressions have equal ids, and operands have lower ones.
+using ExprId = int;
+using ExprIds = absl::InlinedVector<ExprId, 6>;
+
+// What a skeleton hands to a hook: logical coordinates, then the results of its own operation.
+enum class Variable : uint8_t { kBatch, kRow, kColumn, kInner, kLane, kFirstResult };
+
+constexpr Variable Result(int number) {
+  return static_cast<Variable>(static_cast<int>(Variable::kFirstResult) + number);
+}
+
+// "row", "result0".
+std::string Name(Variable variable);
+
+// Both ends are included.
+struct Range {
+  int64_t low;
+  int64_t high;
+  bool operator==(const Range&) const = default;
+};
+
+struct Expr {
+  enum class Kind : uint8_t {
+    kConstant,  // `number` holds the bits.
+    kVariable,  // `number` is the Variable.
+    kSum,       // number + the sum of factors[i] * operands[i].
+    kQuotient,  // operands[0] / number, where the dividend is never negative.
+    kModulo,    // operands[0] % number, likewise.
+    kScalar,    // op(operands...).
+    kLoad,      // Element operands[0] of buffer `number` if operands[1] holds, else zero.
+    kCheck,     // operands[0] as an index into `number` elements. A fault if operands[1] holds.
+    kAfter,     // operands[0], once operands[1] has been checked.
+  };
+
+  Kind kind;
+  DType type;
+  int64_t number = 0;
+  absl::InlinedVector<ExprId, 3> operands;
+  absl::InlinedVector<int64_t, 3> factors;
+  ScalarOp op = ScalarOp::kCast;
+
+  // An i64 whose range is known is an *index*: algebra applies to it, and it may run in 32 bits.
+  std::optional<Range> range;
+
+  uint32_t variables = 0;     // A bit for each Variable that it depends on.
+  bool reads_memory = false;  // Whether it is or depends on a load.
+
+  bool Uses(Variable variable) const { return (variables >> static_cast<int>(variable) & 1) != 0; }
+  bool Is(ScalarOp scalar_op) const { return kind == Kind::kScalar && op == scalar_op; }
+
+  bool operator==(const Expr&) const = default;
+
+  template <typename H>
+  friend H AbslHashValue(H state, const Expr& expr) {
+    return H::combine(std::move(state), expr.kind, expr.type, expr.number, expr.operands,
+                      expr.factors, expr.op);
+  }
+};
+
+// An index as offset + the sum of factor * atom, where no atom is itself a sum or a constant.
+struct LinearForm {
+  struct Term {
+    ExprId atom;
+    int64_t factor;
+  };
+  absl::InlinedVector<Term, 6> terms;
+  int64_t offset = 0;
+};
+
+class ExprPool {
+ public:
+  // References last until the next expression is built.
+  const Expr& operator[](ExprId id) const { return exprs_[id]; }
+
+  ExprId Constant(DType type, int64_t bits);
+  ExprId Index(int64_t value) { return Constant(DType::kI64, value); }
+  ExprId Bool(bool value) { return Constant(DType::kBool, value ? 1 : 0); }
+  std::optional<int64_t> AsConstant(ExprId id) const;
+
+  // An index in [0, size).
+  ExprId Coordinate(Variable variable, int64_t size);
+  ExprId Value(Variable variable, DType type);
+
+  // Index algebra. Division rounds down, and divisors are positive.
+  ExprId MultiplyAdd(ExprId a, int64_t factor, ExprId b);
+  ExprId Quotient(ExprId dividend, int64_t divisor);
+  ExprId Modulo(ExprId dividend, int64_t divisor);
+  ExprId Dot(absl::Span<const ExprId> indices, absl::Span<const int64_t> factors);
+  LinearForm Linear(ExprId index) const;
+  ExprId Sum(LinearForm form);
+
+  // Row-major positions and their coordinates.
+  ExprId Flatten(absl::Span<const ExprId> coordinates, const Shape& shape);
+  ExprIds Unflatten(ExprId position, const Shape& shape);
+
+  // `type` is the result's. Halves are only loaded, selected and cast, to and from f32.
+  ExprId Apply(ScalarOp op, DType type, absl::Span<const ExprId> operands);
+  ExprId Cast(ExprId value, DType type) { return Apply(ScalarOp::kCast, type, {value}); }
+  ExprId Less(ExprId a, ExprId b) { return Apply(ScalarOp::kLess, DType::kBool, {a, b}); }
+  ExprId And(ExprId a, ExprId b) { return Apply(ScalarOp::kAnd, DType::kBool, {a, b}); }
+  ExprId Not(ExprId a) { return Apply(ScalarOp::kNot, DType::kBool, {a}); }
+  ExprId Select(ExprId condition, ExprId a, ExprId b);
+
+  ExprId Load(int buffer, DType type, ExprId index, ExprId guard);
+  ExprId Check(ExprId index, int64_t size, ExprId guard);
+
+  // `value`, made to depend on `check` if it does not already.
+  ExprId After(ExprId value, ExprId check);
+
+  // `root` with each Variable that is a key replaced, simplified anew.
+  ExprId Substitute(ExprId root, const absl::flat_hash_map<Variable, ExprId>& replacements);
+
+  // Everything that `roots` depend on, operands first, short of what `skip` accepts.
+  std::vector<ExprId> Reach(absl::Span<const ExprId> roots,
+                            absl::FunctionRef<bool(ExprId)> skip) const;
+  std::vector<ExprId> Reach(absl::Span<const ExprId> roots) const;
+
+  // How far an index moves when `variable` goes from 0 to `distance`, with all else at 0.
+  int64_t Step(ExprId index, Variable variable, int64_t distance = 1) const;
+
+  std::string ToString(ExprId id) const;
+
+ private:
+  ExprId Intern(Expr expr);
+  ExprId Rebuild(const Expr& expr);
+
+  // algebra.cc
+  struct Coarse {
+    ExprId quotient;
+    int64_t unit;
+  };
+  Range RangeOf(const LinearForm& form) const;
+  bool JoinDigits(LinearForm& form);
+  std::optional<ExprId> QuotientWithoutDividing(const LinearForm& form, int64_t divisor);
+  std::optional<Coarse> Coarsen(LinearForm form, int64_t multiple);
+  ExprId IsNegative(ExprId index);
+  std::optional<ExprId> ApplyToIndices(ScalarOp op, ExprId a, ExprId b);
+
+  std::vector<Expr> exprs_;
+  absl::flat_hash_map<Expr, ExprId> ids_;
+};
+
+}  // namespace shapevm

@@ -1,0 +1,186 @@
+#include "ops/fuse/fuse.h"
+
+#include "base/overloaded.h"
+#include "ops/fuse/coordinates.h"
+#include "ops/fuse/layout.h"
+#include "ops/fuse/lowering.h"
+#include "ops/fuse/placement.h"
+#include "ops/fuse/storage.h"
+#include "ops/fuse/ties.h"
+
+namespace shapevm {
+namespace {
+
+// Writes out the groups that placement and storage have settled on.
+class Scheduler {
+ public:
+  Scheduler(const Region& region, const Boundary& boundary)
+      : region_(region),
+        layouts_(ChooseLayouts(region, boundary)),
+        placement_(PlaceNodes(region, layouts_)),
+        storage_(ChooseStorage(region, placement_)),
+        locations_(region.nodes().size()),
+        stored_at_site_(placement_.sites.size()) {
+    AssignSlots(boundary);
+  }
+
+  Schedule Run() && {
+    auto map = storage_.maps.begin();
+    for (int site = 0; site <= placement_.sites.size(); ++site) {
+      for (; map != storage_.maps.end() && map->before == site; ++map) {
+        AddMap(map->node, *locations_[map->node]);
+      }
+      if (site < placement_.sites.size()) AddSite(site);
+    }
+    for (const auto& [id, location] : copied_outputs_) AddMap(id, location);
+    return std::move(schedule_);
+  }
+
+ private:
+  int AddSlot(Slot::Kind kind, int number, const Node& node, int alignment = Slot::kMaxAlignment) {
+    schedule_.slots.push_back({kind, number, StoredType(node.dtype), node.count(), alignment});
+    return static_cast<int>(schedule_.slots.size()) - 1;
+  }
+
+  void AssignSlots(const Boundary& boundary) {
+    for (NodeId id = 0; id < locations_.size(); ++id) {
+      const auto* input = region_.node(id).As<primitive::Input>();
+      if (input == nullptr) continue;
+      const Boundary::Input& given = boundary.inputs[input->index];
+      locations_[id] = {
+          AddSlot(Slot::Kind::kInput, input->index, region_.node(id), given.alignment),
+          given.strides};
+    }
+    for (int i = 0; i < boundary.outputs.size(); ++i) {
+      const NodeId id = region_.outputs()[i];
+      const Node& node = region_.node(id);
+      Location location{AddSlot(Slot::Kind::kOutput, i, node, boundary.outputs[i].alignment),
+                        View::Contiguous(node.shape).strides};
+      if (storage_.stored[id] && !locations_[id]) {
+        locations_[id] = std::move(location);
+      } else {
+        copied_outputs_.emplace_back(id, std::move(location));
+      }
+    }
+    for (NodeId id = 0; id < locations_.size(); ++id) {
+      const Node& node = region_.node(id);
+      if (node.Is<primitive::Literal>() && !IsUniform(node)) {
+        locations_[id] = {AddSlot(Slot::Kind::kLiteral, id, node),
+                          View::Contiguous(node.shape).strides};
+      }
+      if (!storage_.stored[id]) continue;
+      if (!locations_[id]) {
+        locations_[id] = {AddSlot(Slot::Kind::kTemporary, id, node),
+                          View::Dense(node.shape, layouts_[id].AxisOrder()).strides};
+      }
+      const Place& place = placement_.places[id];
+      if (place.home) stored_at_site_[place.site].push_back(id);
+    }
+  }
+
+  // An element as its slot holds it.
+  ExprId Stored(ExprPool& exprs, Lowering& lowering, NodeId id, const ExprIds& at) const {
+    return exprs.Cast(lowering.Element(id, at), StoredType(region_.node(id).dtype));
+  }
+
+  void AddMap(NodeId id, const Location& destination) {
+    const Node& node = region_.node(id);
+    Group& group = schedule_.groups.emplace_back();
+    Lowering lowering(region_, group.exprs, [&](NodeId other) {
+      const std::optional<Location>& location = locations_[other];
+      return location && location->slot != destination.slot ? &*location : nullptr;
+    });
+    const Dims order = View{node.shape, destination.strides}.AxisOrder();
+    ExprIds at;
+    const int64_t count = Spread(group.exprs, Variable::kColumn, node.shape, order, at);
+    family::Map map{.value = Stored(group.exprs, lowering, id, at)};
+    for (const int64_t axis : order) map.shape.push_back(node.shape[axis]);
+    group.operation = std::move(map);
+    group.stores = {{destination.slot, group.exprs.Coordinate(Variable::kColumn, count),
+                     group.exprs.Value(Result(0), StoredType(node.dtype))}};
+  }
+
+  void AddSite(int number) {
+    Site& site = placement_.sites[number];
+    ExprPool& exprs = site.group.exprs;
+    Lowering lowering(region_, exprs, [&](NodeId id) {
+      return locations_[id] && placement_.places[id].site != number ? &*locations_[id] : nullptr;
+    });
+    for (int i = 0; i < site.anchors.size(); ++i) {
+      lowering.Provide(site.anchors[i].node, ResultOf(exprs, site.anchors[i].node, Result(i)));
+    }
+    LowerOperands(site, lowering);
+    for (const NodeId id : stored_at_site_[number]) {
+      const ExprIds& at = *placement_.places[id].home;
+      site.group.stores.push_back({locations_[id]->slot, exprs.Dot(at, locations_[id]->strides),
+                                   Stored(exprs, lowering, id, at)});
+    }
+    schedule_.groups.push_back(std::move(site.group));
+  }
+
+  ExprId ResultOf(ExprPool& exprs, NodeId id, Variable variable) const {
+    const Node& node = region_.node(id);
+    const Node& source = region_.node(node.operands[0]);
+    if (const auto* top_k = node.As<primitive::TopK>()) {
+      return exprs.Coordinate(variable, source.shape[top_k->axis]);
+    }
+    const auto* reduce = node.As<primitive::Reduce>();
+    if (reduce != nullptr && IsArg(reduce->combiner)) {
+      return exprs.Coordinate(variable, source.count() / node.count());
+    }
+    return exprs.Value(variable, ComputeType(node.dtype));
+  }
+
+  void LowerOperands(Site& site, Lowering& lowering) {
+    ExprPool& exprs = site.group.exprs;
+    const Site::Anchor& first = site.anchors[0];
+    const Node& node = region_.node(first.node);
+    std::visit(
+        Overloaded{
+            [](family::Map&) {},
+            [&](family::Reduce& program) {
+              for (const Site::Anchor& anchor : site.anchors) {
+                const Node& reduce = region_.node(anchor.node);
+                program.reductions.push_back(
+                    {reduce.As<primitive::Reduce>()->combiner,
+                     lowering.Element(reduce.operands[0], anchor.reads[0])});
+              }
+            },
+            [&](family::Matmul& matmul) {
+              matmul.a = Stored(exprs, lowering, node.operands[0], first.reads[0]);
+              matmul.b = Stored(exprs, lowering, node.operands[1], first.reads[1]);
+            },
+            [&](family::Scatter& scatter) {
+              const Location& location = *locations_[first.node];
+              AddMap(node.operands[0], location);
+              const ExprIds to = lowering.Indices(absl::MakeSpan(node.operands).subspan(2),
+                                                  node.shape, first.reads[0], exprs.Bool(true));
+              scatter.slot = location.slot;
+              scatter.index = exprs.Dot(to, location.strides);
+              scatter.value = Stored(exprs, lowering, node.operands[1], first.reads[0]);
+              for (const ExprId each : to) scatter.value = exprs.After(scatter.value, each);
+            },
+            [&](auto& rows) { rows.value = lowering.Element(node.operands[0], first.reads[0]); },
+        },
+        site.group.operation);
+  }
+
+  const Region& region_;
+  const std::vector<View> layouts_;
+  Placement placement_;
+  const Storage storage_;
+  std::vector<std::optional<Location>> locations_;  // One a node.
+  std::vector<std::vector<NodeId>> stored_at_site_;
+  std::vector<std::pair<NodeId, Location>> copied_outputs_;  // Leaves, and repeats.
+  Schedule schedule_;
+};
+
+}  // namespace
+
+Schedule Fuse(const Region& region, const Boundary& boundary) {
+  Schedule schedule = Scheduler(region, boundary).Run();
+  ResolveTies(boundary, schedule);
+  return schedule;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,77 @@
+#include "ops/fuse/group.h"
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "base/overloaded.h"
+
+namespace shapevm {
+
+std::vector<ExprId> Group::Operands() const {
+  using Ids = std::vector<ExprId>;
+  return std::visit(Overloaded{
+                        [](const family::Reduce& reduce) {
+                          Ids values;
+                          for (const auto& each : reduce.reductions) values.push_back(each.value);
+                          return values;
+                        },
+                        [](const family::Scatter& op) {
+                          return Ids{op.index, op.value};
+                        },
+                        [](const family::Matmul& op) {
+                          return Ids{op.a, op.b};
+                        },
+                        [](const auto& op) { return Ids{op.value}; },
+                    },
+                    operation);
+}
+
+std::vector<ExprId> Group::Loads() const {
+  std::vector<ExprId> roots = Operands();
+  for (const Store& store : stores) roots.push_back(store.value);
+  std::vector<ExprId> loads = exprs.Reach(roots);
+  std::erase_if(loads, [&](ExprId id) { return exprs[id].kind != Expr::Kind::kLoad; });
+  return loads;
+}
+
+Dims Group::Extents() const {
+  return std::visit(Overloaded{
+                        [](const family::Map& op) { return op.shape; },
+                        [](const family::Scatter& op) { return Dims{op.columns}; },
+                        [](const family::Matmul& op) {
+                          return Dims{op.batches, op.rows, op.columns, op.inner};
+                        },
+                        [](const auto& op) {
+                          return Dims{op.rows, op.columns};
+                        },
+                    },
+                    operation);
+}
+
+std::string Group::ToString() const {
+  constexpr std::array kNames = {"map", "reduce", "scan", "sort", "scatter", "matmul"};
+  std::string text = absl::StrCat(kNames[operation.index()], " ", shapevm::ToString(Extents()));
+  for (const ExprId operand : Operands()) absl::StrAppend(&text, "\n  ", exprs.ToString(operand));
+  for (const Store& store : stores) {
+    absl::StrAppend(&text, "\n  b", store.slot, "[", exprs.ToString(store.index),
+                    "] = ", exprs.ToString(store.value));
+  }
+  return text + "\n";
+}
+
+std::string Schedule::ToString() const {
+  std::string text;
+  for (const Group& group : groups) text += group.ToString();
+  return text;
+}
+
+Group CopyGroup(int from, int to, DType type, int64_t count) {
+  Group group;
+  ExprPool& exprs = group.exprs;
+  const ExprId column = exprs.Coordinate(Variable::kColumn, count);
+  group.operation = family::Map{{count}, exprs.Load(from, type, column, exprs.Bool(true))};
+  group.stores = {{to, column, exprs.Value(Result(0), type)}};
+  return group;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,133 @@
+// Groups: one family's operation, with expressions for what it loads and what it stores.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ops/fuse/expr.h"
+
+namespace shapevm {
+
+// Memory that a schedule's expressions load and store, by position in Schedule::slots.
+struct Slot {
+  enum class Kind : uint8_t { kInput, kOutput, kLiteral, kTemporary };
+
+  Kind kind;
+  int number;  // Of the input, the output or the Literal node.
+  DType type;
+  int64_t count;
+  int alignment = kMaxAlignment;  // Of element 0, in bytes.
+
+  // The widest access that a kernel makes.
+  static constexpr int kMaxAlignment = 16;
+};
+
+struct Store {
+  int slot;
+  ExprId index;
+  ExprId value;
+};
+
+// Each struct names the Variables that its expressions and the group's stores may use. A group's
+// results have its operand's ComputeType, and positions are indices.
+namespace family {
+
+// Stores `value` at (column), where it is Result(0).
+struct Map {
+  Shape shape;  // What the columns run over, in row-major order.
+  ExprId value;
+};
+
+// A row program. Reduction i joins its `value` at (row, column) over the columns, and later ones
+// and the stores see the total as Result(i). Stores that use no column happen once a row.
+struct Reduce {
+  struct Reduction {
+    Combiner combiner;
+    ExprId value;
+  };
+  int64_t rows;
+  int64_t columns;
+  std::vector<Reduction> reductions;
+};
+
+// Result(0) at (row, column) joins `value` over the columns up to there.
+struct Scan {
+  int64_t rows;
+  int64_t columns;
+  Combiner combiner;
+  bool exclusive;
+  ExprId value;
+};
+
+// Result(0) at (row, column), for a column below k, is where the row has its next best `value`.
+struct Sort {
+  int64_t rows;
+  int64_t columns;
+  int64_t k;
+  bool largest;
+  ExprId value;
+};
+
+// Joins `value` at each (column) into element `index` of a slot. It has no other store.
+struct Scatter {
+  int64_t columns;
+  Combiner combiner;
+  bool unique;
+  int slot;
+  ExprId index;
+  ExprId value;
+};
+
+// Result(0) at (batch, row, column) sums a at (batch, row, inner) times b at (batch, inner,
+// column).
+struct Matmul {
+  int64_t batches;
+  int64_t rows;
+  int64_t columns;
+  int64_t inner;
+  ExprId a;  // In the operands' own type, as is b.
+  ExprId b;
+};
+
+}  // namespace family
+
+struct Group {
+  ExprPool exprs;
+  std::variant<family::Map, family::Reduce, family::Scan, family::Sort, family::Scatter,
+               family::Matmul>
+      operation;
+  std::vector<Store> stores;
+
+  // The sizes that the operation runs over.
+  Dims Extents() const;
+
+  // The expressions that the operation itself reads.
+  std::vector<ExprId> Operands() const;
+
+  // Every load among the operands and the stores.
+  std::vector<ExprId> Loads() const;
+
+  std::string ToString() const;
+};
+
+// A region as groups that run one after another.
+struct Schedule {
+  std::vector<Slot> slots;
+  std::vector<Group> groups;
+
+  std::string ToString() const;
+};
+
+// The type in which a slot holds elements of `type`. A stored bool may be any byte.
+constexpr DType StoredType(DType type) { return type == DType::kBool ? DType::kU8 : type; }
+
+constexpr bool IsArg(Combiner combiner) {
+  return combiner == Combiner::kArgMin || combiner == Combiner::kArgMax;
+}
+
+// The group that copies `count` elements of a StoredType from one slot to another.
+Group CopyGroup(int from, int to, DType type, int64_t count);
+
+}  // namespace shapevm

@@ -1,0 +1,55 @@
+#include "ops/fuse/layout.h"
+
+namespace shapevm {
+namespace {
+
+// The number of distinct elements, short of what a broadcast repeats.
+int64_t Extent(const View& view) {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.strides[axis] != 0) count *= view.shape[axis];
+  }
+  return count;
+}
+
+View LayoutOf(const Node& node, const std::vector<View>& layouts, const Boundary& boundary) {
+  if (const auto* input = node.As<primitive::Input>()) {
+    return {node.shape, boundary.inputs[input->index].strides};
+  }
+  if (node.Is<primitive::Literal, primitive::Iota, primitive::Scatter, primitive::Matmul>()) {
+    return View::Contiguous(node.shape);
+  }
+  const View* source = &layouts[node.operands[0]];
+  if (const auto* restride = node.As<primitive::Restride>()) {
+    return restride->Apply(*source, node.shape);
+  }
+  if (node.Is<primitive::Reshape>()) {
+    return source->Reshaped(node.shape).value_or(View::Contiguous(node.shape));
+  }
+  if (node.Is<primitive::Gather>() && source->shape.size() != node.shape.size()) {
+    return View::Contiguous(node.shape);
+  }
+  if (node.Is<primitive::Elementwise, primitive::Concat>()) {
+    for (const NodeId operand : node.operands) {
+      if (Extent(layouts[operand]) > Extent(*source)) source = &layouts[operand];
+    }
+  }
+  return View::Dense(node.shape, source->AxisOrder());
+}
+
+}  // namespace
+
+std::vector<View> ChooseLayouts(const Region& region, const Boundary& boundary) {
+  std::vector<bool> is_output(region.nodes().size());
+  for (const NodeId output : region.outputs()) is_output[output] = true;
+
+  std::vector<View> layouts;
+  layouts.reserve(region.nodes().size());
+  for (const Node& node : region.nodes()) {
+    const bool fixed = is_output[layouts.size()] && !node.Is<primitive::Input>();
+    layouts.push_back(fixed ? View::Contiguous(node.shape) : LayoutOf(node, layouts, boundary));
+  }
+  return layouts;
+}
+
+}  // namespace shapevm

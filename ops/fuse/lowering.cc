@@ -1,0 +1,108 @@
+#include "ops/fuse/lowering.h"
+
+#include <cstring>
+
+#include "ops/fuse/coordinates.h"
+
+namespace shapevm {
+
+bool IsUniform(const Node& literal) {
+  const absl::string_view bytes = literal.As<primitive::Literal>()->bytes;
+  const size_t size = SizeOf(literal.dtype);
+  return bytes.substr(size) == bytes.substr(0, bytes.size() - size);
+}
+
+ExprId Lowering::Element(NodeId id, const ExprIds& at, ExprId guard) {
+  if (const auto found = provided_.find(id); found != provided_.end()) return found->second;
+  std::tuple key(id, at, guard);
+  if (const auto found = elements_.find(key); found != elements_.end()) return found->second;
+
+  const Node& node = region_.node(id);
+  const Location* location = locate_(id);
+  const ExprId value = location == nullptr ? Compute(node, at, guard)
+                                           : exprs_.Load(location->slot, StoredType(node.dtype),
+                                                         exprs_.Dot(at, location->strides), guard);
+  return elements_[std::move(key)] = exprs_.Cast(value, ComputeType(node.dtype));
+}
+
+ExprId Lowering::Compute(const Node& node, const ExprIds& at, ExprId guard) {
+  if (const auto* literal = node.As<primitive::Literal>()) {
+    int64_t bits = 0;
+    std::memcpy(&bits, literal->bytes.data(), SizeOf(node.dtype));
+    return node.dtype == DType::kBool ? exprs_.Bool(bits != 0) : exprs_.Constant(node.dtype, bits);
+  }
+  if (node.Is<primitive::Iota>()) return at[0];
+  if (node.Is<primitive::Elementwise>()) return Elementwise(node, at, guard);
+  if (node.Is<primitive::Pad>()) return Pad(node, at, guard);
+  if (node.Is<primitive::Concat>()) return Concat(node, at, guard);
+  if (node.Is<primitive::Gather>()) return Gather(node, at, guard);
+  return Element(node.operands[0], OperandCoordinates(exprs_, region_, node, at), guard);
+}
+
+ExprId Lowering::Elementwise(const Node& node, const ExprIds& at, ExprId guard) {
+  ExprIds operands;
+  for (const NodeId operand : node.operands) operands.push_back(Element(operand, at, guard));
+
+  // Halves stay in f32 unless the program asks for their rounding or their bits.
+  const ScalarOp op = node.As<primitive::Elementwise>()->op;
+  if (op == ScalarOp::kBitcast) {
+    return exprs_.Apply(op, node.dtype,
+                        {exprs_.Cast(operands[0], region_.node(node.operands[0]).dtype)});
+  }
+  const ExprId result = exprs_.Apply(op, ComputeType(node.dtype), operands);
+  return op == ScalarOp::kCast ? exprs_.Cast(result, node.dtype) : result;
+}
+
+ExprId Lowering::IsWithin(ExprId index, int64_t size) {
+  return exprs_.And(exprs_.Not(exprs_.Less(index, exprs_.Index(0))),
+                    exprs_.Less(index, exprs_.Index(size)));
+}
+
+ExprId Lowering::Pad(const Node& node, ExprIds at, ExprId guard) {
+  const Dims& before = node.As<primitive::Pad>()->before;
+  const Shape& shape = region_.node(node.operands[0]).shape;
+  ExprId inside = exprs_.Bool(true);
+  for (size_t axis = 0; axis < at.size(); ++axis) {
+    if (shape[axis] == node.shape[axis]) continue;
+    at[axis] = exprs_.MultiplyAdd(at[axis], 1, exprs_.Index(-before[axis]));
+    inside = exprs_.And(inside, IsWithin(at[axis], shape[axis]));
+  }
+  const ExprId value = Element(node.operands[0], at, exprs_.And(guard, inside));
+  return exprs_.Select(inside, value, Element(node.operands[1], {}, guard));
+}
+
+ExprId Lowering::Concat(const Node& node, const ExprIds& at, ExprId guard) {
+  const int axis = node.As<primitive::Concat>()->axis;
+  std::optional<ExprId> result;
+  ExprIds part_at = at;
+  for (const NodeId part : node.operands) {
+    const int64_t size = region_.node(part).shape[axis];
+    const ExprId inside = IsWithin(part_at[axis], size);
+    if (exprs_.AsConstant(inside) != 0) {
+      const ExprId value = Element(part, part_at, exprs_.And(guard, inside));
+      result = result ? exprs_.Select(inside, value, *result) : value;
+    }
+    part_at[axis] = exprs_.MultiplyAdd(part_at[axis], 1, exprs_.Index(-size));
+  }
+  return result ? *result : exprs_.Constant(node.dtype, 0);
+}
+
+ExprIds Lowering::Indices(absl::Span<const NodeId> indices, const Shape& shape, const ExprIds& at,
+                          ExprId guard) {
+  ExprIds coordinates;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    coordinates.push_back(exprs_.Check(Element(indices[axis], at, guard), shape[axis], guard));
+  }
+  return coordinates;
+}
+
+ExprId Lowering::Gather(const Node& node, const ExprIds& at, ExprId guard) {
+  const NodeId data = node.operands[0];
+  const ExprIds from =
+      Indices(absl::MakeSpan(node.operands).subspan(1), region_.node(data).shape, at, guard);
+  ExprId value = Element(data, from, guard);
+  for (const ExprId coordinate : from) value = exprs_.After(value, coordinate);
+  return value;
+}
+
+}  // namespace shapevm

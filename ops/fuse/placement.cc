@@ -1,0 +1,238 @@
+#include "ops/fuse/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "ops/fuse/coordinates.h"
+
+namespace shapevm {
+namespace {
+
+// These bound the size of a kernel, and so its compile time.
+constexpr int kMaxOperandsAtHome = 128;
+constexpr int kMaxReductions = 8;
+
+// How many floating nodes may lie between a node and those at home that it reads.
+constexpr int kMaxDetour = 16;
+
+bool Contains(const Dims& axes, int64_t axis) {
+  return std::ranges::find(axes, axis) != axes.end();
+}
+
+class Placer {
+ public:
+  Placer(const Region& region, const std::vector<View>& layouts)
+      : region_(region), layouts_(layouts), places_(region.nodes().size()) {}
+
+  Placement Run() && {
+    for (NodeId id = 0; id < places_.size(); ++id) {
+      const Node& node = region_.node(id);
+      Place& place = places_[id];
+      for (const NodeId operand : node.operands) {
+        place.site = std::max(place.site, places_[operand].site);
+      }
+      if (IsAnchor(node)) {
+        if (!JoinRowProgram(id)) OpenSite(id);
+      } else if (place.site >= 0 && sites_[place.site].operand_count < kMaxOperandsAtHome) {
+        place.home = FindHome(node, place.site);
+      }
+      if (place.home) sites_[place.site].operand_count += static_cast<int>(node.operands.size());
+    }
+    return {std::move(sites_), std::move(places_)};
+  }
+
+ private:
+  void OpenSite(NodeId id) {
+    const Node& node = region_.node(id);
+    Site& site = sites_.emplace_back();
+    site.anchors = {{id}};
+    places_[id].site = static_cast<int>(sites_.size()) - 1;
+    if (node.Is<primitive::Scatter>()) {
+      OpenScatter(node, site);
+    } else if (node.Is<primitive::Matmul>()) {
+      places_[id].home = OpenMatmul(node, site);
+    } else {
+      places_[id].home = OpenRows(node, site);
+    }
+  }
+
+  void OpenScatter(const Node& node, Site& site) {
+    const auto& scatter = *node.As<primitive::Scatter>();
+    const View& updates = layouts_[node.operands[1]];
+    const Dims order = scatter.unique ? updates.AxisOrder() : Axes(updates.shape.size());
+    ExprIds& at = site.anchors[0].reads.emplace_back();
+    const int64_t columns = Spread(site.group.exprs, Variable::kColumn, updates.shape, order, at);
+    site.group.operation = family::Scatter{columns, scatter.combiner, scatter.unique};
+  }
+
+  ExprIds OpenMatmul(const Node& node, Site& site) {
+    ExprPool& exprs = site.group.exprs;
+    const size_t rank = node.shape.size();
+    ExprIds at;
+    const family::Matmul matmul{Spread(exprs, Variable::kBatch, node.shape, Axes(rank - 2), at),
+                                node.shape[rank - 2], node.shape[rank - 1],
+                                region_.node(node.operands[0]).shape[rank - 1]};
+    at[rank - 2] = exprs.Coordinate(Variable::kRow, matmul.rows);
+    at[rank - 1] = exprs.Coordinate(Variable::kColumn, matmul.columns);
+    std::vector<ExprIds>& reads = site.anchors[0].reads = {at, at};
+    reads[0][rank - 1] = reads[1][rank - 2] = exprs.Coordinate(Variable::kInner, matmul.inner);
+    site.group.operation = matmul;
+    return at;
+  }
+
+  // Reductions, scans and sorts see their operand as rows, counted in the order of its memory.
+  ExprIds OpenRows(const Node& node, Site& site) {
+    ExprPool& exprs = site.group.exprs;
+    const View& source = layouts_[node.operands[0]];
+    const auto* reduce = node.As<primitive::Reduce>();
+    const auto* scan = node.As<primitive::Scan>();
+    const auto* top_k = node.As<primitive::TopK>();
+    Dims along =
+        reduce != nullptr ? reduce->axes : Dims{scan != nullptr ? scan->axis : top_k->axis};
+    Dims across;
+    Dims along_in_memory;
+    for (const int64_t axis : source.AxisOrder()) {
+      (Contains(along, axis) ? along_in_memory : across).push_back(axis);
+    }
+    if (reduce != nullptr && !IsArg(reduce->combiner)) along = along_in_memory;
+
+    ExprIds& read = site.anchors[0].reads.emplace_back();
+    const int64_t rows = Spread(exprs, Variable::kRow, source.shape, across, read);
+    ExprIds at = read;
+    const int64_t columns = Spread(exprs, Variable::kColumn, source.shape, along, read);
+    if (reduce != nullptr) {
+      site.group.operation = family::Reduce{rows, columns};
+    } else if (scan != nullptr) {
+      site.group.operation = family::Scan{rows, columns, scan->combiner, scan->exclusive};
+      ExprId& column = read[scan->axis];
+      if (scan->reverse) column = exprs.MultiplyAdd(column, -1, exprs.Index(columns - 1));
+      at = read;
+    } else {
+      const int64_t k = Spread(exprs, Variable::kColumn, node.shape, along, at);
+      site.group.operation = family::Sort{rows, columns, k, top_k->largest};
+    }
+    return at;
+  }
+
+  // Adds a reduction to the row program that it depends on, or else to the latest one.
+  bool JoinRowProgram(NodeId id) {
+    const Node& node = region_.node(id);
+    const auto* reduce = node.As<primitive::Reduce>();
+    if (reduce == nullptr || sites_.empty()) return false;
+    const NodeId source = node.operands[0];
+    const Shape& shape = region_.node(source).shape;
+    const auto fits = [&](int number) -> std::optional<ExprIds> {
+      Site& site = sites_[number];
+      const auto* program = std::get_if<family::Reduce>(&site.group.operation);
+      if (program == nullptr || site.anchors.size() == kMaxReductions) return std::nullopt;
+      std::optional<ExprIds> read =
+          places_[source].site == number ? places_[source].home : std::nullopt;
+      if (!read) read = ElementCoordinates(site, shape);
+      if (!read || !IsAtHand(source, *read, number) ||
+          !ReducesColumns(site.group.exprs, *program, *reduce, shape, *read)) {
+        return std::nullopt;
+      }
+      return read;
+    };
+    for (const int number : {places_[source].site, static_cast<int>(sites_.size()) - 1}) {
+      std::optional<ExprIds> at = number < 0 ? std::nullopt : fits(number);
+      if (!at) continue;
+      sites_[number].anchors.push_back({id, {*at}});
+      for (const int64_t axis : reduce->axes) (*at)[axis] = sites_[number].group.exprs.Index(0);
+      places_[id] = {number, std::move(at)};
+      return true;
+    }
+    return false;
+  }
+
+  static bool ReducesColumns(ExprPool& exprs, const family::Reduce& program,
+                             const primitive::Reduce& reduce, const Shape& shape,
+                             const ExprIds& at) {
+    ExprIds along;
+    Shape sizes;
+    for (size_t axis = 0; axis < at.size(); ++axis) {
+      const bool reduced = Contains(reduce.axes, static_cast<int64_t>(axis));
+      if (exprs[at[axis]].Uses(reduced ? Variable::kRow : Variable::kColumn)) return false;
+      if (!reduced) continue;
+      along.push_back(at[axis]);
+      sizes.push_back(shape[axis]);
+    }
+    if (ElementCount(sizes) != program.columns) return false;
+    return !IsArg(reduce.combiner) ||
+           exprs.Flatten(along, sizes) == exprs.Coordinate(Variable::kColumn, program.columns);
+  }
+
+  // The coordinates of a tensor with one element for each (row, column) of a row program.
+  std::optional<ExprIds> ElementCoordinates(Site& site, const Shape& shape) {
+    const Node& anchor = region_.node(site.anchors[0].node);
+    const Node& source = region_.node(anchor.operands[0]);
+    if (!anchor.Is<primitive::Reduce>() || source.count() != ElementCount(shape)) {
+      return std::nullopt;
+    }
+    const ExprIds& read = site.anchors[0].reads[0];
+    if (source.shape == shape) return read;
+    return site.group.exprs.Unflatten(site.group.exprs.Flatten(read, source.shape), shape);
+  }
+
+  std::optional<ExprIds> FindHome(const Node& node, int site) {
+    if (IsView(node)) {
+      const std::optional<ExprIds>& from = places_[node.operands[0]].home;
+      if (!from) return std::nullopt;
+      return ResultCoordinates(sites_[site].group.exprs, region_, node, *from);
+    }
+    const bool gathers_earlier_data =
+        node.Is<primitive::Gather>() && places_[node.operands[0]].site < site;
+    if (!node.Is<primitive::Elementwise>() && !gathers_earlier_data) return std::nullopt;
+
+    std::optional<ExprIds> at;
+    for (const NodeId operand : node.operands) {
+      if (!at && places_[operand].site == site) at = places_[operand].home;
+    }
+    if (!at) at = ElementCoordinates(sites_[site], node.shape);
+    const auto at_hand = [&](NodeId operand) { return IsAtHand(operand, *at, site); };
+    return at && std::ranges::all_of(node.operands, at_hand) ? at : std::nullopt;
+  }
+
+  bool IsAtHand(NodeId id, const ExprIds& at, int site) {
+    int steps = kMaxDetour;
+    return IsAtHand(id, at, site, steps);
+  }
+
+  // Whether the thread at the site's own variables can compute the node at `at`.
+  bool IsAtHand(NodeId id, const ExprIds& at, int site, int& steps) {
+    const Node& node = region_.node(id);
+    if (places_[id].site < site) return true;
+    if (places_[id].home) return *places_[id].home == at;
+    if (--steps < 0) return false;
+    if (IsView(node)) {
+      const ExprIds from = OperandCoordinates(sites_[site].group.exprs, region_, node, at);
+      return IsAtHand(node.operands[0], from, site, steps);
+    }
+    const auto at_hand = [&](NodeId operand) { return IsAtHand(operand, at, site, steps); };
+    return node.Is<primitive::Elementwise>() && std::ranges::all_of(node.operands, at_hand);
+  }
+
+  static Dims Axes(size_t rank) {
+    Dims axes(rank);
+    std::iota(axes.begin(), axes.end(), 0);
+    return axes;
+  }
+
+  const Region& region_;
+  const std::vector<View>& layouts_;
+  std::vector<Site> sites_;
+  std::vector<Place> places_;
+};
+
+}  // namespace
+
+bool IsAnchor(const Node& node) {
+  return node.Is<primitive::Reduce, primitive::Scan, primitive::TopK, primitive::Scatter,
+                 primitive::Matmul>();
+}
+
+Placement PlaceNodes(const Region& region, const std::vector<View>& layouts) {
+  return Placer(region, layouts).Run();
+}
+
+}  // namespace shapevm

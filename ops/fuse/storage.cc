@@ -1,0 +1,229 @@
+#include "ops/fuse/storage.h"
+
+#include <algorithm>
+
+#include "absl/hash/hash.h"
+
+namespace shapevm {
+namespace {
+
+// Costs are in rough instructions for one element.
+constexpr int kLoadCost = 4;
+constexpr int kTranscendentalCost = 12;
+constexpr int kMaxCost = 1000;
+
+// Work up to here hides behind the load that storing it would take anyway.
+constexpr int kFreeCost = 6;
+
+// Work above this makes a kernel slow to compile and to start, however small its tensors.
+constexpr int kHeavyCost = 16;
+
+// What a GPU computes in about the time of one more launch.
+constexpr double kLaunchCost = 16e6;
+
+// Each operand may become a pointer, and 4 KB of arguments hold 500.
+constexpr int kMaxOperands = 480;
+constexpr int kMaxDepth = 256;
+
+// One way in which a group reads a node.
+struct Use {
+  int reader;          // A site, or the number of sites plus a position in the list of maps.
+  size_t path;         // Equal paths read at equal coordinates, and so share the work.
+  double evaluations;  // Elements read.
+  int depth;           // Nodes between here and the group.
+  bool plain;          // The reader copies tiles, so it takes addressing but no arithmetic.
+};
+
+bool IsLeaf(const Node& node) { return node.operands.empty(); }
+
+int OwnCost(const Node& node) {
+  const auto* elementwise = node.As<primitive::Elementwise>();
+  if (elementwise == nullptr) return IsView(node) ? 0 : 1;
+  const ScalarOp op = elementwise->op;
+  const bool slow = (op >= ScalarOp::kSqrt && op <= ScalarOp::kErf) || op == ScalarOp::kPow;
+  return slow ? kTranscendentalCost : 1;
+}
+
+class StorageChooser {
+ public:
+  StorageChooser(const Region& region, const Placement& placement)
+      : region_(region),
+        places_(placement.places),
+        sites_(placement.sites),
+        count_(static_cast<int>(places_.size())),
+        is_output_(count_),
+        uses_(count_),
+        operand_counts_(sites_.size()) {
+    for (const NodeId output : region.outputs()) is_output_[output] = true;
+    for (size_t i = 0; i < sites_.size(); ++i) operand_counts_[i] = sites_[i].operand_count;
+    storage_.stored.resize(count_);
+  }
+
+  // Goes from users to operands, so that every use of a node is known when its turn comes.
+  Storage Run() && {
+    FindCosts();
+    FindDerived();
+    for (NodeId id = count_; id-- > 0;) {
+      if (!IsLeaf(region_.node(id))) Decide(id);
+    }
+    std::ranges::sort(storage_.maps, {}, [](auto map) { return std::pair(map.before, map.node); });
+    return std::move(storage_);
+  }
+
+ private:
+  void FindCosts() {
+    for (const Node& node : region_.nodes()) {
+      int cost = node.Is<primitive::Input>() && node.count() > 1 ? kLoadCost : 0;
+      if (IsAnchor(node) || places_[costs_.size()].home) {
+        cost = kLoadCost;
+      } else if (!IsLeaf(node)) {
+        cost = OwnCost(node);
+        for (const NodeId operand : node.operands) cost += costs_[operand];
+      }
+      costs_.push_back(std::min(cost, kMaxCost));
+    }
+  }
+
+  // Whether reading the operand is no worse than reading the node itself.
+  bool IsFree(const Node& node) const {
+    const auto* elementwise = node.As<primitive::Elementwise>();
+    return IsView(node) || (elementwise != nullptr && elementwise->op == ScalarOp::kCast &&
+                            SizeOf(node.dtype) > SizeOf(region_.node(node.operands[0]).dtype));
+  }
+
+  // Marks the nodes at home that other groups should derive from what the site stores anyway.
+  void FindDerived() {
+    std::vector<bool> wanted = is_output_;
+    for (NodeId id = count_; id-- > 0;) {
+      const Node& node = region_.node(id);
+      for (const NodeId operand : node.operands) {
+        const bool together = places_[id].home && places_[id].site == places_[operand].site;
+        if (!together || (wanted[id] && !is_output_[id] && IsFree(node))) wanted[operand] = true;
+      }
+    }
+    derived_.resize(count_);
+    for (NodeId id = 0; id < count_; ++id) {
+      const Node& node = region_.node(id);
+      if (!places_[id].home || IsAnchor(node)) continue;
+      // A row program's totals are wanted by their own broadcasts, which stores nothing.
+      const bool in_row_program =
+          std::holds_alternative<family::Reduce>(sites_[places_[id].site].group.operation);
+      const auto at_no_cost = [&](NodeId operand) {
+        return places_[operand].site == places_[id].site ? wanted[operand] : costs_[operand] == 0;
+      };
+      const bool cheap = !in_row_program && std::ranges::all_of(node.operands, at_no_cost);
+      derived_[id] = cheap || IsFree(node);
+      if (cheap) wanted[id] = true;
+    }
+  }
+
+  void Decide(NodeId id) {
+    const Node& node = region_.node(id);
+    const Place& place = places_[id];
+    std::vector<Use> uses = std::move(uses_[id]);
+
+    // A site cannot read what it stores, so it always computes what depends on its own anchors.
+    const auto outside =
+        std::ranges::partition(uses, [&](auto& use) { return use.reader == place.site; });
+    const bool store = is_output_[id] || (!outside.empty() && ShouldStore(id, outside));
+    if (store) {
+      storage_.stored[id] = true;
+      const int writer = place.home || IsAnchor(node) ? place.site : AddMap(id, outside);
+      uses.erase(outside.begin(), outside.end());
+      Add(uses, {writer, 0, static_cast<double>(node.count()), 0, false});
+    }
+
+    if (IsAnchor(node)) {
+      for (const NodeId operand : node.operands) {
+        const auto count = static_cast<double>(region_.node(operand).count());
+        Add(uses_[operand], {place.site, 0, count, 0, node.Is<primitive::Matmul>()});
+      }
+      return;
+    }
+    for (Use use : uses) {
+      if (!IsView(node)) operand_counts_[use.reader] += static_cast<int>(node.operands.size());
+      ++use.depth;
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        const bool in_place =
+            node.Is<primitive::Elementwise>() || (node.Is<primitive::Gather>() && i > 0);
+        Use inner = use;
+        if (!in_place) inner.path = absl::HashOf(use.path, id, i);
+        if (node.Is<primitive::Concat>()) {
+          inner.evaluations *= static_cast<double>(region_.node(node.operands[i]).count()) /
+                               static_cast<double>(node.count());
+        }
+        Add(uses_[node.operands[i]], inner);
+      }
+    }
+  }
+
+  bool ShouldStore(NodeId id, absl::Span<const Use> uses) const {
+    const Node& node = region_.node(id);
+    if (IsAnchor(node) || (places_[id].home && !derived_[id])) return true;
+
+    double evaluations = 0;
+    for (const Use& use : uses) {
+      if (use.depth >= kMaxDepth) return true;
+      if (use.plain && !IsView(node) && !node.Is<primitive::Pad>()) return true;
+      evaluations += use.evaluations;
+    }
+    if (IsView(node)) return uses.size() > kMaxOperands;
+    for (const Use& use : uses) {
+      const int64_t copies = std::ranges::count(uses, use.reader, &Use::reader);
+      if (operand_counts_[use.reader] + copies * node.operands.size() > kMaxOperands) return true;
+    }
+
+    const auto count = static_cast<double>(node.count());
+    if (costs_[id] <= kFreeCost || evaluations < 1.5 * count) return false;
+    const bool widely_read = uses.size() > 2 && costs_[id] > kHeavyCost && places_[id].site < 0 &&
+                             std::ranges::count(uses, uses[0].reader, &Use::reader) < uses.size();
+    return widely_read || (evaluations - count) * costs_[id] > kLaunchCost;
+  }
+
+  int AddMap(NodeId id, absl::Span<const Use> uses) {
+    const int site_count = static_cast<int>(sites_.size());
+    int before = site_count;
+    for (const Use& use : uses) {
+      const bool by_map = use.reader >= site_count;
+      before =
+          std::min(before, by_map ? storage_.maps[use.reader - site_count].before : use.reader);
+    }
+    storage_.maps.push_back({id, before});
+    operand_counts_.push_back(0);
+    return static_cast<int>(operand_counts_.size()) - 1;
+  }
+
+  static void Add(std::vector<Use>& uses, const Use& use) {
+    // Uses from one group arrive close together. Missing a match only overstates the work.
+    constexpr size_t kSearched = 64;
+    for (size_t i = uses.size() - std::min(uses.size(), kSearched); i < uses.size(); ++i) {
+      if (uses[i].reader != use.reader || uses[i].path != use.path) continue;
+      uses[i].depth = std::max(uses[i].depth, use.depth);
+      uses[i].plain |= use.plain;
+      return;
+    }
+    uses.push_back(use);
+  }
+
+  const Region& region_;
+  const std::vector<Place>& places_;
+  const std::vector<Site>& sites_;
+  const int count_;
+
+  // One a node.
+  std::vector<bool> is_output_;
+  std::vector<bool> derived_;
+  std::vector<int> costs_;
+  std::vector<std::vector<Use>> uses_;
+
+  std::vector<int> operand_counts_;  // One a reader.
+  Storage storage_;
+};
+
+}  // namespace
+
+Storage ChooseStorage(const Region& region, const Placement& placement) {
+  return StorageChooser(region, placement).Run();
+}
+
+}  // namespace shapevm

@@ -1,0 +1,23 @@
+// Decides which nodes are stored, and which are recomputed by whatever reads them.
+#pragma once
+
+#include <vector>
+
+#include "ops/fuse/placement.h"
+
+namespace shapevm {
+
+struct Storage {
+  // A floating node that a map stores.
+  struct Map {
+    NodeId node;
+    int before;  // The first site that needs it, or the number of sites.
+  };
+
+  std::vector<bool> stored;  // One a node. A node at home is stored by its site.
+  std::vector<Map> maps;     // In the order in which they run.
+};
+
+Storage ChooseStorage(const Region& region, const Placement& placement);
+
+}  // namespace shapevm

@@ -1,0 +1,39 @@
+// Tells tilings which way a group's loads and stores run through memory.
+#pragma once
+
+#include <vector>
+
+#include "ops/kernels/generate.h"
+
+namespace shapevm {
+
+class Accesses {
+ public:
+  // The loads that `values` depend on, and `stores` with theirs.
+  Accesses(const Job& job, absl::Span<const ExprId> values, absl::Span<const Store> stores = {});
+
+  // All of the group's.
+  explicit Accesses(const Job& job) : Accesses(job, job.group.Operands(), job.group.stores) {}
+
+  // The bytes of memory touched if neighboring threads are `distance` apart in `variable`. Nothing
+  // here depends on how pointers are aligned, so neither does the order of any sum.
+  double Cost(Variable variable, int64_t distance = 1) const;
+
+  // How many elements along `variable` to hand a hook at once: a power of two that divides `extent`
+  // and fills a 16-byte access of the widest type.
+  int VectorWidth(Variable variable, int64_t extent) const;
+
+  int count() const { return static_cast<int>(accesses_.size()); }
+
+ private:
+  struct Access {
+    ExprId index;
+    int element_bytes;
+    double bytes;  // In all.
+  };
+
+  const ExprPool& exprs_;
+  std::vector<Access> accesses_;
+};
+
+}  // namespace shapevm

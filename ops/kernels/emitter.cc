@@ -1,0 +1,197 @@
+#include "ops/kernels/emitter.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "ops/kernels/hook_writer.h"
+
+namespace shapevm {
+namespace {
+
+// Leaves skeletons room to step past the end by a few tiles.
+constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);
+
+std::vector<ExprId> Roots(const Hook& hook) {
+  std::vector<ExprId> roots;
+  for (const Hook::Output& output : hook.outputs) roots.push_back(output.value);
+  for (const Store& store : hook.stores) roots.insert(roots.end(), {store.index, store.value});
+  return roots;
+}
+
+// Rewrites the hook's coordinate as vector * width + lane, keeping its Variable for the vector.
+Hook Vectorize(ExprPool& exprs, Hook hook) {
+  const auto vectorize = [&](ExprId& root) {
+    for (const ExprId id : exprs.Reach({root})) {
+      if (exprs[id].kind != Expr::Kind::kVariable || !exprs[id].Uses(hook.along)) continue;
+      const ExprId vector = exprs.Coordinate(hook.along, (exprs[id].range->high + 1) / hook.width);
+      const ExprId lane = exprs.Coordinate(Variable::kLane, hook.width);
+      root = exprs.Substitute(root, {{hook.along, exprs.MultiplyAdd(vector, hook.width, lane)}});
+      return;
+    }
+  };
+  if (hook.width == 1) return hook;
+  for (Hook::Output& output : hook.outputs) vectorize(output.value);
+  for (Store& store : hook.stores) {
+    vectorize(store.index);
+    vectorize(store.value);
+  }
+  return hook;
+}
+
+}  // namespace
+
+Hook LoadHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
+              ExprId value) {
+  return {.name = "Load",
+          .coordinates = std::move(coordinates),
+          .parameters = VectorType(type, width) + "& values",
+          .along = along,
+          .width = width,
+          .outputs = {{"values[lane]", value}}};
+}
+
+Hook StoreHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
+               std::vector<Store> stores) {
+  return {.name = "Store",
+          .coordinates = std::move(coordinates),
+          .parameters = absl::StrCat("const ", VectorType(type, width), "& values"),
+          .along = along,
+          .width = width,
+          .inputs = {{Result(0), "values[lane]"}},
+          .stores = std::move(stores)};
+}
+
+std::string CamelCase(absl::string_view name) {
+  std::string result;
+  for (size_t i = 0; i < name.size(); ++i) {
+    if (name[i] != '_')
+      result += i == 0 || name[i - 1] == '_' ? absl::ascii_toupper(name[i]) : name[i];
+  }
+  return result;
+}
+
+std::string CombinerType(Combiner combiner, DType type) {
+  return absl::StrCat(CamelCase(Name(combiner)), "Of<", Name(type), ">");
+}
+
+Emitter::Emitter(const Job& job, std::string name, std::string header, std::string function)
+    : job_(job),
+      exprs_(job.group.exprs),
+      kernel_{.header = std::move(header),
+              .function = std::move(function),
+              .geometry = {.kernel = std::move(name)}} {}
+
+void Emitter::Member(absl::string_view text) {
+  absl::StrAppend(&kernel_.members, "  ", text, "\n");
+}
+
+void Emitter::Constant(absl::string_view name, int64_t value) {
+  Member(absl::StrCat("static constexpr int ", name, " = ", value, ";"));
+}
+
+void Emitter::Flag(absl::string_view name, bool value) {
+  Member(absl::StrCat("static constexpr bool ", name, value ? " = true;" : " = false;"));
+}
+
+void Emitter::Type(absl::string_view name, absl::string_view type) {
+  Member(absl::StrCat("using ", name, " = ", type, ";"));
+}
+
+void Emitter::Cover(int64_t magnitude) { kernel_.wide_index |= magnitude > kMaxNarrowIndex; }
+
+void Emitter::AddSize(std::string name, int64_t value) {
+  Cover(value);
+  kernel_.sizes.push_back({std::move(name), Size::Kind::kIndex, value});
+}
+
+void Emitter::AddArgument(std::string name, int64_t value) {
+  AddSize(std::move(name), value);
+  kernel_.sizes.back().is_argument = true;
+}
+
+std::string Emitter::NameSize(Size::Kind kind, int64_t value) {
+  if (kind == Size::Kind::kIndex || kind == Size::Kind::kDivisor) Cover(std::abs(value));
+  kernel_.sizes.push_back({absl::StrCat("s", kernel_.sizes.size()), kind, value});
+  return kernel_.sizes.back().name;
+}
+
+void Emitter::AddPointer(std::string name, absl::string_view type, int slot, bool writes) {
+  kernel_.pointers.push_back({std::move(name), std::string(type), slot, writes});
+}
+
+std::string Emitter::NamePointer(int slot, bool writes) {
+  const auto found = std::ranges::find(kernel_.pointers, slot, &Pointer::slot);
+  if (found != kernel_.pointers.end()) return found->name;
+  AddPointer(absl::StrCat("p", kernel_.pointers.size()),
+             slot == Pointer::kFault ? "Fault" : Name(job_.slots[slot].type), slot, writes);
+  return kernel_.pointers.back().name;
+}
+
+std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {
+  const Expr load = exprs_[hook.outputs[0].value];
+  if (load.kind != Expr::Kind::kLoad) return std::nullopt;
+  const Expr vector = exprs_[Vectorize(exprs_, hook).outputs[0].value];
+  if (vector.kind != Expr::Kind::kLoad || exprs_[vector.operands[1]].Uses(Variable::kLane)) {
+    return std::nullopt;
+  }
+  const int slot = static_cast<int>(load.number);
+  const int bytes = hook.width * SizeOf(load.type);
+  const std::optional<Neighbors> run =
+      FindNeighbors(exprs_, vector.operands[0], hook.width, job_.slots[slot]);
+  if (!run || run->backward || run->access_bytes != bytes) return std::nullopt;
+  return PlainVector{slot, load.operands[0], load.operands[1], bytes};
+}
+
+void Emitter::AddHook(const Hook& hook) {
+  hooks_ += HookWriter(*this, Vectorize(exprs_, hook)).Write({}, {});
+}
+
+void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
+  std::vector<Hook> passes;
+  for (const Hook& hook : hooks) passes.push_back(Vectorize(exprs_, hook));
+
+  // A value is carried from the pass that first computes it, if a later pass gets to it.
+  absl::flat_hash_map<ExprId, size_t> computed_in;
+  absl::flat_hash_set<ExprId> seen;
+  std::vector<CarriedValues> saved(passes.size());
+  std::string fields;
+  for (size_t pass = 0; carry && pass < passes.size(); ++pass) {
+    const auto is_carried = [&](ExprId id) {
+      const auto found = computed_in.find(id);
+      if (found == computed_in.end()) return false;
+      if (seen.insert(id).second) {
+        const std::string field = absl::StrCat("c", seen.size());
+        saved[found->second].push_back({absl::StrCat("carried.", field, "[lane]"), id});
+        absl::StrAppend(&fields, " ", TypeOf(exprs_[id]), " ", field, "[", passes[pass].width,
+                        "];");
+      }
+      return true;
+    };
+    for (const ExprId id : exprs_.Reach(Roots(passes[pass]), is_carried)) {
+      const Expr& expr = exprs_[id];
+      const bool per_element = expr.Uses(Variable::kColumn) || expr.Uses(Variable::kLane);
+      if (per_element && expr.reads_memory && !expr.range) computed_in[id] = pass;
+    }
+  }
+  Member(absl::StrCat("struct Carried {", fields, " };"));
+
+  CarriedValues available;
+  for (size_t pass = 0; pass < passes.size(); ++pass) {
+    hooks_ += HookWriter(*this, passes[pass]).Write(available, saved[pass]);
+    available.insert(available.end(), saved[pass].begin(), saved[pass].end());
+  }
+}
+
+Kernel Emitter::Finish(int64_t blocks, int threads, int64_t shared_bytes) && {
+  Cover(blocks);
+  Constant("kThreads", threads);
+  Constant("kSharedBytes", shared_bytes);
+  kernel_.members += hooks_;
+  kernel_.geometry.grid = {blocks, 1, 1};
+  kernel_.geometry.block = {threads, 1, 1};
+  kernel_.geometry.shared_bytes = shared_bytes;
+  return std::move(kernel_);
+}
+
+}  // namespace shapevm

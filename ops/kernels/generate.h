@@ -1,0 +1,41 @@
+// Tiles a group for a target and generates its kernels.
+#pragma once
+
+#include <vector>
+
+#include "jit/target.h"
+#include "ops/fuse/group.h"
+#include "ops/kernels/kernel.h"
+
+namespace shapevm {
+
+// What a family works from.
+struct Job {
+  const Group& group;
+  std::vector<Slot>& slots;  // The schedule's, to which scratch memory is added.
+  const jit::Target& target;
+
+  int AddScratch(int64_t bytes) const;
+
+  // The largest power of two, of at least a warp, that is within `wanted` and the target's limit.
+  int Threads(int wanted) const;
+
+  // About as many threads as it takes to keep memory busy.
+  int64_t FullLoad() const { return target.sm_count * target.threads_per_sm / 2; }
+};
+
+// The kernels that run the group, in order. They have the family's best tiling within the target's
+// limits on blocks, or its smallest if none is. The grid is the gate's concern.
+std::vector<Kernel> Generate(const Job& job);
+
+// Each is in its family's emit.cc.
+std::vector<Kernel> Generate(const Job& job, const family::Map& map);
+std::vector<Kernel> Generate(const Job& job, const family::Reduce& program);
+std::vector<Kernel> Generate(const Job& job, const family::Scan& scan);
+std::vector<Kernel> Generate(const Job& job, const family::Sort& sort);
+std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter);
+std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul);
+
+inline constexpr int kWarpSize = 32;
+
+}  // namespace shapevm

@@ -1,0 +1,58 @@
+// A generated kernel, from which both its exact and its general forms follow.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "jit/gate.h"
+#include "jit/source.h"
+#include "ops/kernels/work.h"
+
+namespace shapevm {
+
+// A number that comes from a shape or from a value on the host. Source only ever names it.
+struct Size {
+  enum class Kind : uint8_t { kIndex, kDivisor, kBits32, kBits64 };
+
+  std::string name;
+  Kind kind;
+  int64_t value;
+  bool is_argument = false;  // Otherwise it is a constant in the source.
+};
+
+struct Pointer {
+  static constexpr int kFault = -1;  // Not a slot, but where an index out of range is reported.
+  static constexpr int kNull = -2;   // For a skeleton that names a pointer that it will not use.
+
+  std::string name;
+  std::string type;
+  int slot;
+  bool writes;
+};
+
+// The source is one struct, whose fields are the kernel's arguments and whose methods are its
+// hooks, and an entry point that hands it to a skeleton. The fields are the pointers, in order,
+// and then the sizes that are arguments.
+struct Kernel {
+  std::string header;    // The skeleton's.
+  std::string function;  // The skeleton.
+  std::string members;   // Tiling constants and hooks.
+  std::vector<Pointer> pointers;
+  std::vector<Size> sizes;
+  bool wide_index = false;
+  int blocks_per_sm = 0;  // That its registers must leave room for, or 0 for any.
+  Unit unit = Unit::kScalar;
+  jit::Geometry geometry;  // But for argument_bytes.
+
+  // Turns sizes into arguments, as far as `max_argument_bytes` allows.
+  void Generalize(int64_t max_argument_bytes);
+
+  jit::KernelSource Source() const;
+
+  // The struct's bytes, with null pointers.
+  std::vector<std::byte> Arguments() const;
+};
+
+}  // namespace shapevm

@@ -1,0 +1,66 @@
+#include "ops/kernels/map/tiling.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/math.h"
+#include "ops/kernels/access.h"
+#include "ops/kernels/tune.h"
+
+namespace shapevm {
+namespace {
+
+// Below this, most of a tile would be empty, and L1 catches what strided loads waste.
+constexpr int64_t kMinTransposedSize = 16;
+
+}  // namespace
+
+MapTiling TileMap(const Job& job, const family::Map& map) {
+  const Accesses accesses(job);
+  const int64_t count = ElementCount(map.shape);
+  const int vector = accesses.VectorWidth(Variable::kColumn, count);
+  const int64_t vectors = count / vector;
+
+  // Once the GPU is full, each thread takes enough to have a few loads under way.
+  const int wanted = std::max(1, (vector >= 4 ? 4 : 8) / std::max(1, accesses.count() - 1));
+  const int chunks =
+      std::min(PowerOfTwoBelow(wanted), PowerOfTwoBelow(vectors / (4 * job.FullLoad())));
+  return {job.Threads(Tune("MAP_THREADS", vectors < job.FullLoad() ? 128 : 256)), vector,
+          Tune("MAP_CHUNKS", chunks)};
+}
+
+std::optional<TransposeTiling> TileTranspose(const Job& job, const family::Map& map) {
+  const Accesses loads(job, {map.value});
+  const Dims strides = View::Contiguous(map.shape).strides;
+  const int64_t count = ElementCount(map.shape);
+
+  double best_cost = loads.Cost(Variable::kColumn) / 2;
+  std::optional<size_t> best;
+  for (size_t axis = 0; axis < map.shape.size(); ++axis) {
+    if (map.shape[axis] < kMinTransposedSize || strides[axis] < kMinTransposedSize) continue;
+    const double cost = loads.Cost(Variable::kColumn, strides[axis]);
+    if (cost >= best_cost) continue;
+    best_cost = cost;
+    best = axis;
+  }
+  if (!best) return std::nullopt;
+
+  const int64_t rows = map.shape[*best];
+  const int64_t columns = strides[*best];
+  const int size = SizeOf(job.group.exprs[map.value].type);
+  TransposeTiling tiling{.shape = {count / (rows * columns), rows, columns},
+                         .threads = job.Threads(Tune("T_THREADS", 256))};
+  const auto shared_bytes = [&](int64_t tile) { return tile * (tile * size + std::max(size, 4)); };
+  const bool large = std::min(rows, columns) > 32 && tiling.threads >= 128 &&
+                     count >= 16 * job.FullLoad() &&
+                     shared_bytes(64) <= job.target.max_shared_bytes;
+  tiling.tile = Tune("T_TILE", large ? 64 : 32);
+  tiling.shared_bytes = shared_bytes(tiling.tile);
+  const int64_t widest =
+      std::min(Slot::kMaxAlignment / size, tiling.tile * tiling.tile / tiling.threads);
+  tiling.load_vector = static_cast<int>(std::gcd(rows, widest));
+  tiling.store_vector = static_cast<int>(std::gcd(columns, widest));
+  return tiling;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,115 @@
+// What every kernel starts from. The source defines Index, as i32 or i64, before it includes this.
+#pragma once
+
+#include "ops/kernels/scalar.cuh"
+
+constexpr int kWarpSize = 32;
+
+// The logical blocks that one launch covers, as jit/gate.h folds them.
+struct Window {
+  u64 first;
+  u64 end;
+
+  DEVICE u64 Block() const {
+    return first + blockIdx.x + gridDim.x * (blockIdx.y + u64(gridDim.y) * blockIdx.z);
+  }
+};
+
+DEVICE int Thread() { return threadIdx.x; }
+DEVICE int Lane() { return threadIdx.x % kWarpSize; }
+DEVICE int Warp() { return threadIdx.x / kWarpSize; }
+
+// The block's shared memory, for which the host must have asked.
+template <typename Kernel, typename Layout>
+DEVICE Layout& SharedAs() {
+  static_assert(sizeof(Layout) <= Kernel::kSharedBytes);
+  return *reinterpret_cast<Layout*>(SharedBytes());
+}
+
+// Division of indices that are not negative, by a constant or by a Divisor.
+
+DEVICE Index Quotient(Index a, Index b) { return Word<Index>(a) / Word<Index>(b); }
+DEVICE Index Modulo(Index a, Index b) { return Word<Index>(a) % Word<Index>(b); }
+
+// A value above 1, with the multiplier and the shift that divide by it.
+struct Divisor {
+  Word<Index> value;
+  Word<Index> multiplier;
+  Word<Index> shift;
+};
+
+DEVICE Index Quotient(Index a, const Divisor& b) {
+  return MultiplyHigh(Word<Index>(a), b.multiplier) >> b.shift;
+}
+DEVICE Index Modulo(Index a, const Divisor& b) { return a - Quotient(a, b) * b.value; }
+
+// Host memory in which a kernel reports an index out of range. A size of 0 means no fault.
+struct alignas(16) Fault {
+  i64 index;
+  i64 size;
+};
+
+// Always gives a valid index, since an illegal address would end CUDA for the whole process.
+DEVICE Index CheckIndex(i64 index, Index size, bool matters, Fault* fault) {
+  const i64 wrapped = index < 0 ? index + size : index;
+  if (u64(wrapped) < u64(size)) return Index(wrapped);
+  if (matters) *fault = {index, size};
+  return 0;
+}
+
+template <typename T>
+DEVICE T LoadScalar(const T* from, bool guard = true) {
+  T value = {};
+  if (guard) LoadReadOnly<sizeof(T)>(&value, from);
+  return value;
+}
+
+// `from` is aligned to kAccessBytes, as is `to` below.
+template <int kSize, int kAccessBytes, typename T>
+DEVICE Vector<T, kSize> LoadVector(const T* from, bool guard = true) {
+  Vector<T, kSize> values = {};
+#pragma unroll
+  for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
+    if (guard) LoadReadOnly<kAccessBytes>(&values[i], from + i);
+  }
+  return values;
+}
+
+template <int kAccessBytes, int kSize, typename T>
+DEVICE void StoreVector(T* to, const Vector<T, kSize>& values) {
+  using Access =
+      If <
+      kAccessBytes<4, Vector<T, kAccessBytes / sizeof(T)>, Vector<u32, (kAccessBytes + 3) / 4>>;
+#pragma unroll
+  for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
+    *reinterpret_cast<Access*>(to + i) = reinterpret_cast<const Access&>(values[i]);
+  }
+}
+
+// Applies a shuffle of one word to a value of any size.
+template <typename T, typename ShuffleOne>
+DEVICE T ShuffleWords(T value, ShuffleOne shuffle_one) {
+  if constexpr (sizeof(T) < 4) {
+    return T(shuffle_one(u32(value)));
+  } else {
+    auto words = Bitcast<Vector<u32, sizeof(T) / 4>>(value);
+#pragma unroll
+    for (int i = 0; i < sizeof(T) / 4; ++i) words[i] = shuffle_one(words[i]);
+    return Bitcast<T>(words);
+  }
+}
+
+template <typename T>
+DEVICE T Shuffle(T value, int lane) {
+  return ShuffleWords(value, [=](u32 word) { return ShuffleWord(word, lane); });
+}
+
+template <typename T>
+DEVICE T ShuffleXor(T value, int mask) {
+  return ShuffleWords(value, [=](u32 word) { return ShuffleWordXor(word, mask); });
+}
+
+template <typename T>
+DEVICE T ShuffleUp(T value, int distance) {
+  return ShuffleWords(value, [=](u32 word) { return ShuffleWordUp(word, distance); });
+}

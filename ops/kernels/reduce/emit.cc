@@ -1,0 +1,114 @@
+// Generates row programs.
+#include "absl/strings/substitute.h"
+#include "base/math.h"
+#include "ops/kernels/reduce/tiling.h"
+
+namespace shapevm {
+namespace {
+
+using enum Variable;
+
+// The passes that one launch runs over the columns. The last of all is the one that stores.
+struct Passes {
+  int first;
+  int last;
+};
+
+std::vector<Hook::Input> DeclareTotals(Emitter& emitter, const family::Reduce& program,
+                                       const Team& team) {
+  std::vector<Hook::Input> inputs;
+  std::string fields;
+  for (int i = 0; i < program.reductions.size(); ++i) {
+    const auto& [combiner, value] = program.reductions[i];
+    const DType type = emitter.exprs()[value].type;
+    emitter.Member(absl::Substitute("static DEVICE $0 CombinerOf(Pass<$1>) { return {}; }",
+                                    CombinerType(combiner, type), i));
+    absl::SubstituteAndAppend(&fields,
+                              "    $0 of$1[$2];\n    DEVICE $0* Of(Pass<$1>) { return of$1; }\n",
+                              IsArg(combiner) ? "Index" : Name(type), i, team.vector_rows());
+    inputs.push_back({Result(i), absl::StrCat("totals.of", i, team.across ? "[lane]" : "[0]")});
+  }
+  emitter.Member(absl::StrCat("struct Totals {\n", fields, "  };"));
+  return inputs;
+}
+
+// Returns whether the launch goes over the columns at all.
+bool AddHooks(Emitter& emitter, const Job& job, const family::Reduce& program,
+              const ReduceTiling& tiling, Passes passes) {
+  const Team& team = tiling.team;
+  const int reductions = static_cast<int>(program.reductions.size());
+  const std::vector<Hook::Input> totals = DeclareTotals(emitter, program, team);
+  const std::string state = "const Totals& totals, Carried& carried";
+
+  std::vector<Hook> hooks;
+  for (int i = passes.first; i <= passes.last && i < reductions; ++i) {
+    const ExprId value = program.reductions[i].value;
+    Hook& hook = hooks.emplace_back(LoadHook({kRow, kColumn}, Name(emitter.exprs()[value].type),
+                                             team.along(), team.vector, value));
+    hook.parameters = absl::StrCat("Pass<", i, ">, ", state, ", ", hook.parameters);
+    hook.inputs = totals;
+  }
+  Hook elements{"Store", {kRow, kColumn}, state, team.along(), team.vector, totals};
+  if (passes.last == reductions) {
+    Hook row{"StoreRow", {kRow}, "const Totals& totals", kRow, team.vector_rows(), totals};
+    for (const Store& store : job.group.stores) {
+      (StoresElements(job.group, store) ? elements : row).stores.push_back(store);
+    }
+    emitter.AddHook(row);
+  }
+  emitter.Flag("kStoresElements", !elements.stores.empty());
+  if (!elements.stores.empty()) hooks.push_back(std::move(elements));
+  emitter.AddPasses(hooks, tiling.resident());
+  return !hooks.empty();
+}
+
+Kernel Emit(const Job& job, const family::Reduce& program, const ReduceTiling& tiling,
+            Passes passes, int partials) {
+  const int64_t reductions = std::ssize(program.reductions);
+  const int64_t row_blocks = CeilDiv(program.rows, tiling.team.rows_per_block());
+  Emitter emitter(job, "reduce", "reduce/reduce.cuh", "Reduce");
+  emitter.AddPointer("partials", "u8", partials, true);
+  emitter.AddSize("rows", program.rows);
+  emitter.AddSize("columns", program.columns);
+  emitter.AddSize("row_blocks", row_blocks);
+  emitter.AddSize("parts", tiling.parts);
+  emitter.AddSize("part_columns", tiling.part_columns);
+  emitter.Cover(tiling.parts * std::max(tiling.part_columns, reductions * program.rows));
+  tiling.team.Declare(emitter);
+  emitter.Constant("kChunks", tiling.chunks);
+  emitter.Flag("kResident", tiling.resident());
+  emitter.Flag("kInCluster", tiling.in_cluster);
+  emitter.Constant("kClusterSize", tiling.in_cluster ? tiling.parts : 1);
+  emitter.Constant("kReductions", reductions);
+  emitter.Constant("kFirstPass", passes.first);
+  emitter.Constant("kLastPass", passes.last);
+  emitter.Constant("kStateBytes", tiling.state_bytes);
+  const int64_t parts = AddHooks(emitter, job, program, tiling, passes) ? tiling.parts : 1;
+
+  Kernel kernel = std::move(emitter).Finish(row_blocks * parts, tiling.team.threads,
+                                            tiling.SharedBytes(reductions));
+  if (tiling.in_cluster) {
+    kernel.geometry.cluster = tiling.parts;
+    kernel.blocks_per_sm = 1024 / tiling.team.threads;
+  }
+  return kernel;
+}
+
+}  // namespace
+
+std::vector<Kernel> Generate(const Job& job, const family::Reduce& program) {
+  const ReduceTiling tiling = TileReduce(job, program);
+  const int reductions = static_cast<int>(program.reductions.size());
+  if (tiling.parts == 1 || tiling.in_cluster) {
+    return {Emit(job, program, tiling, {0, reductions}, Pointer::kNull)};
+  }
+  const int partials =
+      job.AddScratch(reductions * tiling.parts * program.rows * tiling.state_bytes);
+  std::vector<Kernel> kernels;
+  for (int pass = 0; pass <= reductions; ++pass) {
+    kernels.push_back(Emit(job, program, tiling, {pass, pass}, partials));
+  }
+  return kernels;
+}
+
+}  // namespace shapevm

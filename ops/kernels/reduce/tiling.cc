@@ -1,0 +1,135 @@
+#include "ops/kernels/reduce/tiling.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+#include "ops/kernels/access.h"
+#include "ops/kernels/tune.h"
+
+namespace shapevm {
+namespace {
+
+// Elements that a thread can carry between passes and still leave room for a full SM.
+constexpr int kMaxCarried = 32;
+constexpr int kMaxClusterSize = 8;  // The largest that every GPU with clusters takes.
+
+// A row is only split while its threads would each still make this many loads.
+constexpr int kMinLoadsToSplit = 16;
+
+int StateBytes(const Job& job, const family::Reduce& program) {
+  int bytes = 4;
+  for (const auto& [combiner, value] : program.reductions) {
+    bytes = std::max(bytes, IsArg(combiner) ? 16 : SizeOf(job.group.exprs[value].type));
+  }
+  return bytes;
+}
+
+class ReduceTiler {
+ public:
+  ReduceTiler(const Job& job, const family::Reduce& program) : job_(job), program_(program) {
+    std::vector<Store> stores = job.group.stores;
+    std::erase_if(stores, [&](const Store& store) { return !StoresElements(job.group, store); });
+    revisits_ = !stores.empty() || program.reductions.size() > 1;
+
+    const Accesses accesses(job, job.group.Operands(), stores);
+    const double row_cost = accesses.Cost(Variable::kRow);
+    const double column_cost = accesses.Cost(Variable::kColumn);
+    team_.across = program.rows > 1 && (row_cost < column_cost ||
+                                        (row_cost == column_cost && program.columns < kWarpSize));
+    team_.vector =
+        Tune("R_VECTOR",
+             accesses.VectorWidth(team_.along(), team_.across ? program.rows : program.columns));
+    row_vectors_ = program.rows / team_.vector_rows();
+    column_vectors_ = program.columns / team_.vector_columns();
+    tiling_.state_bytes = StateBytes(job, program);
+  }
+
+  ReduceTiling Run() {
+    for (int limit = job_.Threads(1024);; limit /= 2) {
+      ChooseTeam(limit);
+      ChooseParts();
+      const int64_t shared_bytes = tiling_.SharedBytes(std::ssize(program_.reductions));
+      if (shared_bytes <= job_.target.max_shared_bytes || limit == kWarpSize) return tiling_;
+    }
+  }
+
+ private:
+  int MaxResidentChunks() const { return std::min(16, kMaxCarried / team_.vector); }
+
+  void ChooseTeam(int limit) {
+    // A few wide loads a thread hide latency, and leave few threads to join.
+    const int wanted_chunks = team_.vector >= 4 && (revisits_ || team_.across) ? 4 : 8;
+    int threads = PowerOfTwoAbove(CeilDiv(column_vectors_, wanted_chunks));
+    if (team_.across) {
+      team_.row_threads =
+          std::min(Tune("R_ROW_THREADS", revisits_ ? 8 : kWarpSize), PowerOfTwoAbove(row_vectors_));
+      if (!revisits_)
+        threads = std::min(threads, PowerOfTwoAbove(CeilDiv(job_.FullLoad(), row_vectors_)));
+    }
+    // With few rows, latency is all that counts.
+    while (threads < column_vectors_ && row_vectors_ * threads * 4 < job_.FullLoad()) threads *= 2;
+
+    int most = std::min(limit, revisits_ || row_vectors_ < 2 * job_.target.sm_count ? 1024 : 256);
+    if (UsesCluster(limit))
+      most =
+          Tune("R_CLUSTER_THREADS",
+               std::clamp(
+                   PowerOfTwoAbove(CeilDiv(column_vectors_, kMaxClusterSize * MaxResidentChunks())),
+                   256, limit));
+    team_.column_threads = Tune("R_COLUMN_THREADS", std::min(threads, most / team_.row_threads));
+    team_.threads = std::max(team_.size(), std::min(limit, Tune("R_THREADS", 128)));
+    tiling_.in_cluster = UsesCluster(limit);
+  }
+
+  // Whether a row that is too long for one block's registers fits in a cluster's.
+  bool UsesCluster(int limit) const {
+    const int64_t per_block = int64_t{limit} * MaxResidentChunks();
+    return revisits_ && !team_.across && job_.target.has_clusters && limit >= 256 &&
+           job_.target.max_grid[0] >= kMaxClusterSize && column_vectors_ > per_block &&
+           column_vectors_ <= per_block * kMaxClusterSize;
+  }
+
+  void ChooseParts() {
+    const int64_t loads = CeilDiv(column_vectors_, team_.column_threads);
+    int64_t parts = 1;
+    if (tiling_.in_cluster) {
+      parts = PowerOfTwoAbove(CeilDiv(loads, MaxResidentChunks()));
+    } else if (const int64_t threads = row_vectors_ * team_.column_threads;
+               threads * 2 <= job_.FullLoad()) {
+      parts =
+          std::clamp<int64_t>(2 * job_.FullLoad() / threads, 1, CeilDiv(loads, kMinLoadsToSplit));
+      if (loads <= 2 * kMinLoadsToSplit) parts = 1;
+    }
+    parts = Tune("R_PARTS", static_cast<int>(parts));
+    const int64_t part_loads = CeilDiv(loads, parts);
+    const int64_t rounds = CeilDiv(part_loads, team_.vector >= 8 ? 4 : 8);
+    const bool at_once = part_loads <= (revisits_ ? MaxResidentChunks() : 12);
+    tiling_.chunks =
+        Tune("R_CHUNKS", static_cast<int>(at_once ? part_loads : CeilDiv(part_loads, rounds)));
+    tiling_.part_columns =
+        RoundUp(part_loads, tiling_.chunks) * team_.column_threads * team_.vector_columns();
+    tiling_.parts = tiling_.in_cluster ? parts : CeilDiv(program_.columns, tiling_.part_columns);
+  }
+
+  const Job& job_;
+  const family::Reduce& program_;
+  ReduceTiling tiling_{};
+  Team& team_ = tiling_.team;
+  bool revisits_;  // Whether a row is gone over more than once.
+  int64_t row_vectors_;
+  int64_t column_vectors_;
+};
+
+}  // namespace
+
+int64_t ReduceTiling::SharedBytes(int64_t reductions) const {
+  if (team.size() <= kWarpSize) return 0;
+  return state_bytes *
+         (reductions + 2 * team.threads / kWarpSize * team.row_threads * team.vector_rows());
+}
+
+ReduceTiling TileReduce(const Job& job, const family::Reduce& program) {
+  return ReduceTiler(job, program).Run();
+}
+
+}  // namespace shapevm

@@ -1,0 +1,64 @@
+// Generates scans.
+#include "base/math.h"
+#include "ops/kernels/scan/tiling.h"
+#include "ops/kernels/tune.h"
+
+namespace shapevm {
+namespace {
+
+using enum Variable;
+
+// The map that zeroes a scratch slot.
+std::vector<Kernel> Clear(const Job& job, int slot) {
+  const int64_t count = job.slots[slot].count;
+  Group group = CopyGroup(slot, slot, DType::kU8, count);
+  std::get<family::Map>(group.operation).value = group.exprs.Constant(DType::kU8, 0);
+  return Generate({group, job.slots, job.target});
+}
+
+}  // namespace
+
+std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
+  const ScanTiling tiling = TileScan(job, scan);
+  const Team& team = tiling.team;
+  const DType type = job.group.exprs[scan.value].type;
+  const int64_t tiles = CeilDiv(scan.columns, tiling.tile_columns());
+  const int64_t row_blocks = CeilDiv(scan.rows, team.rows_per_block());
+  const int64_t link_count = row_blocks * team.rows_per_block() * tiles;
+
+  // A chain's ticket counter and links start from zero in every run.
+  std::vector<Kernel> kernels;
+  int links = Pointer::kNull;
+  if (tiles > 1) {
+    links = job.AddScratch(8 * (1 + link_count * CeilDiv(SizeOf(type), 4)));
+    kernels = Clear(job, links);
+  }
+
+  Emitter emitter(job, "scan", "scan/scan.cuh", "Scan");
+  emitter.AddPointer("links", "u64", links, true);
+  emitter.AddSize("rows", scan.rows);
+  emitter.AddSize("columns", scan.columns);
+  emitter.AddSize("row_blocks", row_blocks);
+  emitter.AddSize("tiles", tiles);
+  emitter.Cover(link_count);
+  team.Declare(emitter);
+  emitter.Type("Combiner", CombinerType(scan.combiner, type));
+  emitter.Constant("kChunks", tiling.chunks);
+  emitter.Constant("kRun", tiling.run);
+  emitter.Flag("kExclusive", scan.exclusive);
+  emitter.Flag("kChained", tiles > 1);
+  emitter.Constant("kLookBackDepth", Tune("S_DEPTH", 2));
+  emitter.AddHook(LoadHook({kRow, kColumn}, Name(type), team.along(), team.vector, scan.value));
+  emitter.AddHook(
+      StoreHook({kRow, kColumn}, Name(type), team.along(), team.vector, job.group.stores));
+
+  const int64_t totals =
+      int64_t{team.row_threads} * team.vector_rows() * (1 + team.threads / kWarpSize);
+  const int64_t shared_bytes =
+      tiles > 1 || team.size() > kWarpSize ? 8 + RoundUp(totals * SizeOf(type), 8) : 0;
+  kernels.push_back(std::move(emitter).Finish(row_blocks * tiles, team.threads, shared_bytes));
+  if (tiles > 1) kernels.back().blocks_per_sm = Tune("S_BLOCKS", std::min(8, 1024 / team.threads));
+  return kernels;
+}
+
+}  // namespace shapevm

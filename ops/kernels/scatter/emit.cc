@@ -1,0 +1,58 @@
+// Generates scatters.
+#include "base/math.h"
+#include "ops/kernels/emitter.h"
+
+namespace shapevm {
+namespace {
+
+// Atomics need whole words, and the order of a float product would show in its result. A float sum
+// is the one result that may depend on timing.
+bool SuitsAtomics(Combiner combiner, DType type) {
+  return SizeOf(type) >= 4 && combiner != Combiner::kReplace &&
+         !(combiner == Combiner::kProduct && IsFloat(type));
+}
+
+}  // namespace
+
+std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
+  const Slot destination = job.slots[scatter.slot];
+  const int number_bytes = scatter.columns > INT32_MAX ? 8 : 4;
+  std::vector<absl::string_view> steps = {"kClear", "kEnter", "kApply"};
+  int heads = Pointer::kNull;
+  int next = Pointer::kNull;
+  if (scatter.unique || scatter.columns == 1) {
+    steps = {"kDirect"};
+  } else if (SuitsAtomics(scatter.combiner, destination.type)) {
+    steps = {"kAtomic"};
+  } else {
+    heads = job.AddScratch(destination.count * number_bytes);
+    if (scatter.combiner != Combiner::kReplace)
+      next = job.AddScratch((scatter.columns + 1) * number_bytes);
+  }
+
+  const int threads = job.Threads(256);
+  const absl::string_view number = number_bytes == 8 ? "u64" : "u32";
+  const bool replaces = scatter.combiner == Combiner::kReplace;
+  std::vector<Kernel> kernels;
+  for (const absl::string_view step : steps) {
+    Emitter emitter(job, "scatter", "scatter/scatter.cuh", "Scatter");
+    emitter.AddPointer("elements", Name(destination.type), scatter.slot, true);
+    emitter.AddPointer("heads", number, heads, true);
+    emitter.AddPointer("next", number, next, true);
+    emitter.AddSize("columns", scatter.columns);
+    emitter.Member(absl::StrCat("static constexpr Step kStep = Step::", step, ";"));
+    emitter.Type("Stored", Name(destination.type));
+    emitter.Type("Number", number);
+    emitter.Type("Combiner",
+                 CombinerType(scatter.combiner,
+                              replaces ? destination.type : ComputeType(destination.type)));
+    emitter.AddHook({.name = "Load",
+                     .coordinates = {Variable::kColumn},
+                     .parameters = "Index& index, Stored& update",
+                     .outputs = {{"index", scatter.index}, {"update", scatter.value}}});
+    kernels.push_back(std::move(emitter).Finish(CeilDiv(scatter.columns, threads), threads));
+  }
+  return kernels;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,108 @@
+#include "ops/plan/loaded_plan.h"
+
+#include <cstring>
+
+#include "base/status.h"
+#include "ops/plan/peaks.h"
+
+namespace shapevm {
+namespace {
+
+// Up to here, plain launches take the host no longer than a graph, and follow each other sooner.
+constexpr int64_t kMaxPlainLaunches = 2;
+
+}  // namespace
+
+absl::StatusOr<LoadedPlan> LoadedPlan::Create(
+    std::shared_ptr<const jit::Context> context, Plan plan,
+    absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
+    const jit::Stream& stream) {
+  LoadedPlan loaded;
+  loaded.bases_.resize(base_count);
+  loaded.arena_bytes_ = plan.arena_bytes;
+  for (size_t i = 0; i < plan.launches.size(); ++i) {
+    PlannedLaunch& launch = plan.launches[i];
+    const int64_t pieces = std::ssize(launch.clearance.pieces());
+    loaded.launch_count_ += pieces;
+    if (!launch.retile_reason.empty()) loaded.retiled_count_ += pieces;
+    for (size_t pointer = 0; pointer < launch.addresses.size(); ++pointer) {
+      const auto [base, offset] = launch.addresses[pointer];
+      loaded.bases_[base].uses.push_back({i, pointer, offset});
+    }
+    ASSIGN_OR_RETURN(auto kernel,
+                     jit::ClearedKernel::Create(kernels[i], std::move(launch.clearance)));
+    loaded.launches_.push_back(
+        {std::move(kernel), std::move(launch.arguments), std::move(launch.work)});
+  }
+  if (const int64_t bytes = std::ssize(plan.literals); bytes > 0) {
+    ASSIGN_OR_RETURN(loaded.literals_, jit::AllocateDeviceMemory(context, bytes));
+    RETURN_IF_ERROR(stream.CopyToDevice(loaded.literals_.get(), plan.literals.data(), bytes));
+    loaded.Bind(Plan::kLiterals, loaded.literals_.get());
+  }
+  loaded.context_ = std::move(context);
+  return loaded;
+}
+
+void LoadedPlan::Bind(size_t base, void* address) {
+  if (std::exchange(bases_[base].address, address) == address) return;
+  for (const Use& use : bases_[base].uses) {
+    Launch& launch = launches_[use.launch];
+    const void* pointer = static_cast<std::byte*>(address) + use.offset;
+    std::memcpy(&launch.arguments[use.pointer * sizeof(pointer)], &pointer, sizeof(pointer));
+    if (!std::exchange(launch.stale, true)) stale_.push_back(use.launch);
+  }
+}
+
+absl::Status LoadedPlan::RefreshGraph() {
+  const bool is_new = !graph_;
+  if (is_new) {
+    std::vector<jit::Graph::Step> steps;
+    steps.reserve(launches_.size());
+    for (const Launch& launch : launches_) steps.push_back({&launch.kernel, launch.arguments});
+    ASSIGN_OR_RETURN(graph_, jit::Graph::Create(context_, steps));
+  }
+  for (; !stale_.empty(); stale_.pop_back()) {
+    Launch& launch = launches_[stale_.back()];
+    if (!is_new) RETURN_IF_ERROR(graph_->Update(stale_.back(), launch.arguments));
+    launch.stale = false;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadedPlan::Run(const jit::Stream& stream) {
+  if (std::exchange(has_run_, true) && launch_count_ > kMaxPlainLaunches) {
+    RETURN_IF_ERROR(RefreshGraph());
+    return graph_->Launch(stream);
+  }
+  for (const Launch& launch : launches_)
+    RETURN_IF_ERROR(stream.Launch(launch.kernel, launch.arguments));
+  return absl::OkStatus();
+}
+
+absl::Status LoadedPlan::Trace(const jit::Stream& stream, const TraceSink& sink) {
+  ASSIGN_OR_RETURN(const Peaks peaks, Peaks::Of(*context_));
+  std::vector<jit::Event> marks;
+  for (size_t i = 0; i <= launches_.size(); ++i) {
+    ASSIGN_OR_RETURN(jit::Event mark, jit::Event::Create(context_, jit::Event::Use::kTiming));
+    marks.push_back(std::move(mark));
+  }
+  RETURN_IF_ERROR(stream.Synchronize());
+  double start_us = NowMicroseconds();
+  RETURN_IF_ERROR(stream.Record(marks[0]));
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    RETURN_IF_ERROR(stream.Launch(launches_[i].kernel, launches_[i].arguments));
+    RETURN_IF_ERROR(stream.Record(marks[i + 1]));
+  }
+  for (size_t i = 0; i < launches_.size(); ++i) {
+    ASSIGN_OR_RETURN(const double milliseconds, marks[i + 1].MillisecondsSince(marks[i]));
+    const Work& work = launches_[i].work;
+    sink({TraceEvent::Kind::kKernel,
+          absl::StrCat(launches_[i].kernel.clearance().geometry().kernel, " ", work.summary),
+          start_us, milliseconds * 1e3, work.bytes, work.flops, peaks.bytes_per_second,
+          peaks.FlopsPerSecond(work.unit)});
+    start_us += milliseconds * 1e3;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace shapevm

@@ -1,0 +1,73 @@
+// A plan whose kernels are on the GPU, ready to run again and again.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "jit/graph.h"
+#include "jit/memory.h"
+#include "ops/plan/plan.h"
+#include "ops/plan/trace.h"
+
+namespace shapevm {
+
+// For one thread at a time.
+class LoadedPlan {
+ public:
+  // `kernels` has one for each launch, and `base_count` counts all of the plan's bases.
+  static absl::StatusOr<LoadedPlan> Create(
+      std::shared_ptr<const jit::Context> context, Plan plan,
+      absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
+      const jit::Stream& stream);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+  int64_t launch_count() const { return launch_count_; }  // Each piece counts.
+  int64_t retiled_count() const { return retiled_count_; }
+
+  // Costs next to nothing if the address is the one that the base already has.
+  void Bind(size_t base, void* address);
+
+  // From the second run on, a plan of several launches is one graph.
+  absl::Status Run(const jit::Stream& stream);
+
+  // Times each launch, and waits for them all.
+  absl::Status Trace(const jit::Stream& stream, const TraceSink& sink);
+
+ private:
+  struct Launch {
+    jit::ClearedKernel kernel;
+    std::vector<std::byte> arguments;
+    Work work;
+    bool stale = false;  // Whether the graph holds older arguments.
+  };
+
+  // A pointer among a launch's arguments.
+  struct Use {
+    size_t launch;
+    size_t pointer;
+    int64_t offset;
+  };
+
+  struct Base {
+    void* address = nullptr;
+    std::vector<Use> uses;
+  };
+
+  LoadedPlan() = default;
+  absl::Status RefreshGraph();
+
+  std::shared_ptr<const jit::Context> context_;
+  std::vector<Launch> launches_;
+  std::vector<Base> bases_;
+  jit::DeviceMemory literals_;
+  int64_t arena_bytes_ = 0;
+  int64_t launch_count_ = 0;
+  int64_t retiled_count_ = 0;
+
+  bool has_run_ = false;
+  std::optional<jit::Graph> graph_;
+  std::vector<size_t> stale_;
+};
+
+}  // namespace shapevm

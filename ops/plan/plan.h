@@ -1,0 +1,69 @@
+// Plans: the launches that run a region, and where their memory lies. Planning needs no driver.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "jit/gate.h"
+#include "jit/source.h"
+#include "ops/fuse/constants.h"
+#include "ops/ir/tensor.h"
+#include "ops/kernels/work.h"
+#include "ops/plan/options.h"
+
+namespace shapevm {
+
+struct PlannedLaunch {
+  // A pointer among the arguments, which start with these: one of the plan's bases plus an offset.
+  struct Address {
+    int base;
+    int64_t offset = 0;
+  };
+
+  jit::KernelSource source;
+  jit::Clearance clearance;  // Its geometry, and the pieces that the gate made of it.
+
+  // What the tiling first asked for, and why this launch differs. The reason is empty unless it was
+  // re-tiled.
+  jit::Geometry asked;
+  std::string retile_reason;
+
+  std::vector<std::byte> arguments;
+  std::vector<Address> addresses;
+  Work work;
+};
+
+struct Plan {
+  // The addresses that a run binds. The inputs' follow these, and the outputs' follow those.
+  enum Base : uint8_t { kNull, kFault, kArena, kLiterals, kFirstInput };
+
+  std::vector<PlannedLaunch> launches;
+  int64_t arena_bytes = 0;
+  std::string literals;  // To be copied to the device once.
+};
+
+// A region's plan, after the plans that fold its constants.
+struct Planning {
+  Folding folding;
+  std::vector<Plan> folds;
+  Plan main;
+};
+
+// `card` is the target before the options lower its limits.
+absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,
+                                    const jit::Target& card, const PlanOptions& options);
+
+// A constant on the host is described as its copy on the device will be.
+Boundary BoundaryOf(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs);
+
+// Whether a device gets the tensor as a weight, shared and perhaps folded.
+inline bool IsWeight(const Tensor& tensor) {
+  return tensor.buffer->constant && !tensor.buffer->on_device;
+}
+
+// The elements from a view's lowest to its highest, relative to the one at coordinates zero.
+Range Span(const View& view);
+
+}  // namespace shapevm

@@ -1,0 +1,18 @@
+#include "ops/plan/runtime.h"
+
+#include "base/status.h"
+
+namespace shapevm {
+
+absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
+  ASSIGN_OR_RETURN(auto context, jit::Context::Open(options.ordinal, options.driver_library));
+  RETURN_IF_ERROR(jit::LowerLimits(context->target(), options.plan.limits).status());
+  return std::shared_ptr<Runtime>(new Runtime(std::move(options), std::move(context)));
+}
+
+Runtime::Runtime(RuntimeOptions options, std::shared_ptr<const jit::Context> context)
+    : options_(std::move(options)),
+      context_(std::move(context)),
+      kernels_(context_, options_.kernels) {}
+
+}  // namespace shapevm

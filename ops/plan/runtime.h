@@ -1,0 +1,52 @@
+// What all executors on one GPU share: its context, its kernels and the weights.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "jit/kernel_table.h"
+#include "ops/ir/device.h"
+#include "ops/plan/options.h"
+#include "ops/plan/trace.h"
+#include "ops/plan/weights.h"
+
+namespace shapevm {
+
+struct RuntimeOptions {
+  int ordinal = 0;
+  std::string driver_library;       // Empty: SHAPEVM_CUDA_LIBRARY, or else the system's.
+  jit::KernelTableOptions kernels;  // Its log hears of re-tiles too.
+  PlanOptions plan;
+
+  // If set, hears of each compile and each launch. Launches are then timed one by one, and a
+  // region waits for its own end.
+  TraceSink trace;
+};
+
+// Thread safe.
+class Runtime {
+ public:
+  // Fails with kUnavailable where there is no usable driver or GPU.
+  static absl::StatusOr<std::shared_ptr<Runtime>> Create(RuntimeOptions options);
+
+  const RuntimeOptions& options() const { return options_; }
+  const std::shared_ptr<const jit::Context>& context() const { return context_; }
+  jit::KernelTable& kernels() { return kernels_; }
+  Weights& weights() { return weights_; }
+
+ private:
+  Runtime(RuntimeOptions options, std::shared_ptr<const jit::Context> context);
+
+  RuntimeOptions options_;
+  std::shared_ptr<const jit::Context> context_;
+  jit::KernelTable kernels_;
+  Weights weights_;
+};
+
+// `memory_limit` bounds the bytes of tensors, weights included. 0 sets no bound.
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(std::shared_ptr<Runtime> runtime,
+                                                       int64_t memory_limit = 0);
+
+}  // namespace shapevm

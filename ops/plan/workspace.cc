@@ -1,0 +1,136 @@
+#include "ops/plan/workspace.h"
+
+#include <algorithm>
+
+#include "base/status.h"
+
+namespace shapevm {
+namespace {
+
+// As prelude.cuh has it.
+struct Fault {
+  int64_t index;
+  int64_t size;
+};
+
+struct DeviceBuffer : Buffer {
+  jit::DeviceMemory memory;
+};
+
+}  // namespace
+
+int64_t SpanBytes(const Tensor& tensor) {
+  const Range span = Span(tensor.view);
+  return tensor.count() == 0 ? 0 : (span.high - span.low + 1) * SizeOf(tensor.dtype);
+}
+
+Tensor OnDevice(jit::DeviceMemory memory, DType dtype, View view) {
+  view.offset = ElementCount(view.shape) == 0 ? 0 : -Span(view).low;
+  Tensor tensor{dtype, std::move(view)};
+  tensor.buffer = std::make_shared<DeviceBuffer>(DeviceBuffer{
+      {static_cast<std::byte*>(memory.get()), SpanBytes(tensor), true}, std::move(memory)});
+  return tensor;
+}
+
+absl::StatusOr<std::unique_ptr<Workspace>> Workspace::Create(std::shared_ptr<Runtime> runtime,
+                                                             int64_t memory_limit) {
+  const auto& context = runtime->context();
+  ASSIGN_OR_RETURN(jit::Stream stream, jit::Stream::Create(context));
+  ASSIGN_OR_RETURN(jit::Event event, jit::Event::Create(context));
+  ASSIGN_OR_RETURN(jit::MappedMemory fault, jit::MappedMemory::Create(context, sizeof(Fault)));
+  return std::unique_ptr<Workspace>(new Workspace(
+      std::move(runtime), memory_limit, std::move(stream), std::move(event), std::move(fault)));
+}
+
+Workspace::Workspace(std::shared_ptr<Runtime> runtime, int64_t memory_limit, jit::Stream own,
+                     jit::Event last_call, jit::MappedMemory fault)
+    : runtime_(std::move(runtime)),
+      memory_limit_(memory_limit),
+      own_(std::move(own)),
+      last_call_(std::move(last_call)),
+      fault_(std::move(fault)),
+      pool_(runtime_->context()) {}
+
+Workspace::~Workspace() { Wait().IgnoreError(); }
+
+absl::Status Workspace::BeginCall(std::optional<void*> stream) {
+  // A borrowed stream's handle may have been destroyed and handed out again, so it always follows.
+  if (stream || borrowed_) {
+    if (!borrowed_) RETURN_IF_ERROR(own_.Record(last_call_));
+    std::optional<jit::Stream> next;
+    if (stream) next = jit::Stream::Borrow(runtime_->context(), *stream);
+    RETURN_IF_ERROR((next ? *next : own_).Follow(last_call_));
+    borrowed_ = std::move(next);
+  }
+  in_call_ = true;
+  return absl::OkStatus();
+}
+
+absl::Status Workspace::EndCall() {
+  in_call_ = false;
+  return borrowed_ ? borrowed_->Record(last_call_) : absl::OkStatus();
+}
+
+absl::Status Workspace::Wait() {
+  RETURN_IF_ERROR(borrowed_ && !in_call_ ? last_call_.Synchronize() : stream().Synchronize());
+  return TakeFault();
+}
+
+absl::Status Workspace::TakeFault() {
+  const Fault fault = std::exchange(*static_cast<Fault*>(fault_.host()), {});
+  return fault.size == 0 ? absl::OkStatus() : IndexOutOfRange(fault.index, fault.size);
+}
+
+absl::Status Workspace::Reserve(int64_t bytes) {
+  const int64_t needed = runtime_->weights().bytes() + pool_.stats().used_bytes + bytes;
+  if (memory_limit_ > 0 && needed > memory_limit_) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("tensors need ", needed, " bytes, over the memory limit of ", memory_limit_));
+  }
+  if (memory_limit_ > 0 && needed + pool_.stats().idle_bytes > memory_limit_) pool_.Trim();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<jit::DeviceMemory> Workspace::Allocate(int64_t bytes) {
+  RETURN_IF_ERROR(Reserve(bytes));
+  ASSIGN_OR_RETURN(jit::DeviceMemory memory, pool_.Allocate(bytes));
+  const jit::PoolStats pool = pool_.stats();
+  peak_bytes_ =
+      std::max(peak_bytes_, runtime_->weights().bytes() + pool.used_bytes + pool.idle_bytes);
+  return memory;
+}
+
+absl::StatusOr<jit::DeviceMemory> Workspace::AllocateShared(int64_t bytes) {
+  RETURN_IF_ERROR(Reserve(bytes));
+  pool_.Trim();
+  peak_bytes_ =
+      std::max(peak_bytes_, runtime_->weights().bytes() + pool_.stats().used_bytes + bytes);
+  return jit::AllocateDeviceMemory(runtime_->context(), bytes);
+}
+
+absl::Status Workspace::Upload(const Tensor& tensor, void* memory) const {
+  if (tensor.count() == 0) return absl::OkStatus();
+  return stream().CopyToDevice(memory, tensor.data() + Span(tensor.view).low * SizeOf(tensor.dtype),
+                               SpanBytes(tensor));
+}
+
+absl::StatusOr<Tensor> Workspace::Upload(const Tensor& tensor) {
+  ASSIGN_OR_RETURN(jit::DeviceMemory memory, Allocate(SpanBytes(tensor)));
+  RETURN_IF_ERROR(Upload(tensor, memory.get()));
+  return OnDevice(std::move(memory), tensor.dtype, tensor.view);
+}
+
+absl::Status Workspace::Run(LoadedPlan& plan) {
+  if (plan.arena_bytes() > arena_bytes_) {
+    arena_bytes_ = 0;
+    if (std::exchange(arena_, nullptr)) pool_.Trim();
+    ASSIGN_OR_RETURN(arena_, Allocate(plan.arena_bytes()));
+    arena_bytes_ = plan.arena_bytes();
+  }
+  plan.Bind(Plan::kArena, arena_.get());
+  plan.Bind(Plan::kFault, fault_.device());
+  const TraceSink& trace = runtime_->options().trace;
+  return trace ? plan.Trace(stream(), trace) : plan.Run(stream());
+}
+
+}  // namespace shapevm

@@ -1,0 +1,75 @@
+// One executor's streams and memory on a GPU.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "jit/memory.h"
+#include "jit/stream.h"
+#include "ops/plan/loaded_plan.h"
+#include "ops/plan/runtime.h"
+
+namespace shapevm {
+
+// All work that goes through it is ordered, whichever streams the calls use.
+class Workspace {
+ public:
+  static absl::StatusOr<std::unique_ptr<Workspace>> Create(std::shared_ptr<Runtime> runtime,
+                                                           int64_t memory_limit);
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+  ~Workspace();
+
+  Runtime& runtime() const { return *runtime_; }
+  const jit::Stream& stream() const { return borrowed_ ? *borrowed_ : own_; }
+  int64_t peak_bytes() const { return peak_bytes_; }
+
+  // As in Device.
+  absl::Status BeginCall(std::optional<void*> stream);
+  absl::Status EndCall();
+  absl::Status Wait();
+
+  // After a wait: reports an index that a kernel found out of range, once.
+  absl::Status TakeFault();
+
+  absl::StatusOr<jit::DeviceMemory> Allocate(int64_t bytes);
+
+  // For weights, which outlive this workspace's pool.
+  absl::StatusOr<jit::DeviceMemory> AllocateShared(int64_t bytes);
+  void Trim() { pool_.Trim(); }
+
+  // Copies the span of a host tensor into `memory`, or into new memory.
+  absl::Status Upload(const Tensor& tensor, void* memory) const;
+  absl::StatusOr<Tensor> Upload(const Tensor& tensor);
+
+  // Binds the plan's arena and fault, and runs it.
+  absl::Status Run(LoadedPlan& plan);
+
+ private:
+  Workspace(std::shared_ptr<Runtime> runtime, int64_t memory_limit, jit::Stream own,
+            jit::Event last_call, jit::MappedMemory fault);
+
+  absl::Status Reserve(int64_t bytes);
+
+  std::shared_ptr<Runtime> runtime_;
+  int64_t memory_limit_;
+  int64_t peak_bytes_ = 0;
+
+  jit::Stream own_;
+  std::optional<jit::Stream> borrowed_;  // The caller's, from its call until one on another stream.
+  jit::Event last_call_;                 // The end of the latest call on a borrowed stream.
+  bool in_call_ = false;
+
+  jit::MappedMemory fault_;
+  jit::MemoryPool pool_;
+  jit::DeviceMemory arena_;
+  int64_t arena_bytes_ = 0;
+};
+
+// The bytes that Upload copies.
+int64_t SpanBytes(const Tensor& tensor);
+
+// A tensor on the device whose span starts at `memory`.
+Tensor OnDevice(jit::DeviceMemory memory, DType dtype, View view);
+
+}  // namespace shapevm
