@@ -1,0 +1,22 @@
+shapevm_library(shapevm_tools
+  SOURCES command_line.cc model_flags.cc shapes.cc
+  DEPENDS shapevm_base shapevm_header)
+target_compile_definitions(shapevm_tools PRIVATE SHAPEVM_VERSION="${PROJECT_VERSION}")
+
+add_executable(vmrun
+  vmrun/array.cc vmrun/call.cc vmrun/elements.cc vmrun/flags.cc vmrun/json.cc vmrun/main.cc
+  vmrun/npy.cc vmrun/outputs.cc vmrun/profile.cc vmrun/runner.cc)
+target_link_libraries(vmrun PRIVATE shapevm shapevm_tools Eigen3::Eigen)
+
+add_executable(vmc vmc/json.cc vmc/main.cc vmc/plan.cc)
+target_link_libraries(vmc PRIVATE shapevm_c_common shapevm_tools)
+
+# Only the files with loops over elements repay the time that optimizing takes.
+set_source_files_properties(
+  command_line.cc model_flags.cc shapes.cc vmc/json.cc vmc/main.cc vmc/plan.cc vmrun/call.cc
+  vmrun/flags.cc vmrun/json.cc vmrun/main.cc vmrun/outputs.cc vmrun/profile.cc
+  PROPERTIES COMPILE_OPTIONS -O0)
+
+add_executable(vmcache vmcache.cc)
+target_compile_options(vmcache PRIVATE -O0)  # CLI11 is slow to optimize, and nothing here is hot.
+target_link_libraries(vmcache PRIVATE shapevm_cache)

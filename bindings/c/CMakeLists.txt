@@ -1,0 +1,18 @@
+add_library(shapevm_header INTERFACE)
+target_include_directories(shapevm_header INTERFACE ${PROJECT_SOURCE_DIR}/include)
+
+# What vmc shares with the library.
+shapevm_library(shapevm_c_common
+  SOURCES load.cc options.cc
+  DEPENDS shapevm_header shapevm_frontend shapevm_plan shapevm_vm)
+
+add_library(shapevm SHARED boundary.cc executor.cc module.cc runtime.cc tensor.cc transfer.cc)
+add_library(shapevm::shapevm ALIAS shapevm)
+target_link_libraries(shapevm PUBLIC shapevm_header PRIVATE shapevm_c_common shapevm_cpu)
+target_compile_definitions(shapevm PRIVATE SHAPEVM_VERSION="${PROJECT_VERSION}")
+
+# Hidden visibility alone would leave the standard library's templates exported.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(shapevm PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined)
+set_target_properties(shapevm PROPERTIES
+  LINK_DEPENDS ${exports} VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -2,13 +2,13 @@
 //
 // Objects    A runtime owns one device's kernels and weights. A module is a loaded program. An
 //            executor runs one module on one runtime. A tensor is a typed view of memory.
-// Ownership  The caller destroys every object that it is handed through a `T**`, in any order: each
-//            keeps alive what it needs. Destroying NULL does nothing. A returned `const T*` lives
-//            as long as the object it came from. Arguments are not kept, unless a comment says so.
+// Ownership  The caller destroys each object that it gets through a `T**`, in any order: each keeps
+//            alive what it needs. Destroying NULL does nothing. A `const T*` lives as long as the
+//            object that it came from. Arguments are not kept, unless a comment says so.
 // Errors     A function that can fail returns NULL, or an error for the caller to destroy. On
 //            failure it leaves its out-parameters untouched, and every object stays usable. Nothing
 //            throws or aborts, and nothing prints unless asked to. A function that cannot fail
-//            needs an object that is not NULL; a callback must not throw or call this API.
+//            needs an object that is not NULL. A callback must not throw, or call this API.
 // Threads    An executor serves one thread at a time. Everything else may be shared freely, except
 //            for the elements of a tensor that a run is writing.
 // Growth     This header is append-only. Each struct starts with its own size, and zero is every
@@ -19,7 +19,6 @@
 #ifndef SHAPEVM_SHAPEVM_H_
 #define SHAPEVM_SHAPEVM_H_
 
-// NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C.
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -125,11 +124,12 @@ SVM_API void svm_tensor_destroy(svm_tensor* tensor);
 
 typedef struct svm_module_options {
   size_t struct_size;
-  // Where an ONNX model's external data lies. Default: beside its file; none for one in memory.
-  const char* data_dir;
+  // For a model in memory: the file that it stands for, beside which ONNX's external data lies.
+  const char* path;
   // Use weights in memory where they lie. They must then stay unchanged until the module, and every
   // executor of it, is destroyed.
   bool borrow;
+  char padding[7];  // Spelled out, here and below, so that initializers clear it.
 } svm_module_options;
 
 // Loads bytecode, assembly or ONNX, told apart by content, and verifies it. A file is mapped: it
@@ -206,7 +206,8 @@ typedef struct svm_runtime_options {
   svm_log_level log_level;  // SHAPEVM_LOG ("off", "warning" or "info"), else SVM_LOG_WARNING.
 
   svm_precision precision;
-  bool trace;  // Time each compile and kernel, which makes runs slower. See svm_runtime_read_trace.
+  bool trace;  // Time each compile and kernel, so that runs wait. See svm_runtime_read_trace.
+  char padding[7];
 } svm_runtime_options;
 
 typedef struct svm_device_info {
@@ -214,10 +215,6 @@ typedef struct svm_device_info {
   const char* name;   // "cpu", or "cuda:0 (NVIDIA H100 80GB HBM3)".
   svm_memory memory;  // With `ordinal`, where the device's own tensors lie.
   int32_t ordinal;
-  // The card's nominal peaks, or 0 where they are not known.
-  double bytes_per_second;
-  double float32_flops_per_second;
-  double float16_flops_per_second;  // On tensor cores.
 } svm_device_info;
 
 typedef int32_t svm_event_kind;
@@ -232,8 +229,12 @@ typedef struct svm_event {
   svm_event_kind kind;  // Skip those that you do not know.
   double start_us;      // Since the runtime was created.
   double duration_us;
-  int64_t bytes;  // That a kernel must read and write.
+  // The least that a kernel must move and compute, and the card's peak rates for that work. Each is
+  // 0 where it is not known.
+  int64_t bytes;
   int64_t flops;
+  double peak_bytes_per_second;
+  double peak_flops_per_second;
 } svm_event;
 
 typedef void (*svm_event_callback)(void* context, const svm_event* event);
@@ -242,8 +243,8 @@ SVM_API svm_error* svm_runtime_create(const svm_runtime_options* options, svm_ru
 SVM_API void svm_runtime_destroy(svm_runtime* runtime);
 SVM_API const svm_device_info* svm_runtime_device(const svm_runtime* runtime);
 
-// Hands over the events since the last read, and forgets them. A kernel shows once its executor has
-// waited for it. The CPU has no compiles and no kernels.
+// Hands over the events since the last read, and forgets them. An event lives until `visit`
+// returns. The CPU has no compiles and no kernels.
 SVM_API svm_error* svm_runtime_read_trace(svm_runtime* runtime, svm_event_callback visit,
                                           void* context);
 
@@ -257,7 +258,7 @@ typedef struct svm_executor_options {
 typedef struct svm_run_options {
   size_t struct_size;
   // With `use_stream`, the CUstream or cudaStream_t to queue the work on, where NULL is CUDA's
-  // default stream. Else the executor uses a stream of its own, and device inputs must be ready.
+  // default stream. Else the executor uses its own, which is ordered with the default stream.
   void* stream;
   double timeout_seconds;  // Stops a run between two instructions, as svm_executor_cancel does.
   bool use_stream;
@@ -266,6 +267,7 @@ typedef struct svm_run_options {
   bool no_wait;
   // Allocate new outputs in the device's memory rather than the host's.
   bool device_outputs;
+  char padding[5];
 } svm_run_options;
 
 typedef struct svm_stats {
@@ -294,12 +296,11 @@ SVM_API void svm_executor_destroy(svm_executor* executor);
 // soon as this returns. An input that is NULL, or missing from the end, takes its default.
 //
 // What outputs[i] holds on entry says where that result goes:
-//   NULL        Into a new contiguous tensor, which is stored there for the caller to destroy.
-//   a tensor    Into that tensor, on the host or on the GPU. It must be contiguous, have the
-//   result's
-//               type and shape, and overlap no input and no other output.
-//   inputs[j]   The two are tied: the result replaces that input in place, as a KV cache needs. The
-//               tensor must also be in the device's own memory.
+//   NULL       Into a new contiguous tensor, which is stored there for the caller to destroy.
+//   a tensor   Into that tensor, on the host or on the GPU. It must be contiguous, have the
+//              result's type and shape, and overlap no input and no other output.
+//   inputs[j]  The two are tied: the result replaces that input in place. State such as a KV cache
+//              thus stays on the GPU from run to run.
 // Arguments are checked before any tensor is written. If the work itself then fails, as on an index
 // out of range, the elements of the caller's output tensors are undefined.
 SVM_API svm_error* svm_executor_run(svm_executor* executor, const svm_function* function,
@@ -336,6 +337,5 @@ SVM_API svm_error* svm_executor_download(svm_executor* executor, const svm_tenso
 #ifdef __cplusplus
 }
 #endif
-// NOLINTEND(modernize-*,readability-identifier-naming)
 
 #endif  // SHAPEVM_SHAPEVM_H_

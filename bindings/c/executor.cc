@@ -1,0 +1,252 @@
+#include "bindings/c/executor.h"
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+
+#include "bindings/c/boundary.h"
+#include "bindings/c/module.h"
+#include "bindings/c/runtime.h"
+
+namespace shapevm::c {
+namespace {
+
+using Inputs = absl::Span<const svm_tensor* const>;
+using Outputs = absl::Span<svm_tensor*>;
+
+// One run's arguments in the executor's terms, for as long as this object lives.
+class Run {
+ public:
+  Run(svm_executor& owner, const vm::Function& function, Inputs inputs, Outputs outputs)
+      : owner_(owner), function_(function), inputs_(inputs), outputs_(outputs) {}
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run() {
+    owner_.inputs.clear();
+    owner_.destinations.clear();
+  }
+
+  absl::Status Call(const svm_run_options& options) {
+    RETURN_IF_ERROR(Prepare(options));
+    RETURN_IF_ERROR(BindOutputs(options));
+    ASSIGN_OR_RETURN(
+        std::vector<Tensor> results,
+        Conclude(owner_.executor.Call(index_, owner_.inputs, owner_.destinations, call_options_)));
+    std::vector<std::unique_ptr<svm_tensor>> made;
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (outputs_[i] != nullptr) continue;
+      made.resize(outputs_.size());
+      made[i] = std::make_unique<svm_tensor>(std::move(results[i]), owner_.ordinal);
+    }
+    HandOver(made);
+    return absl::OkStatus();
+  }
+
+  absl::Status Infer(const svm_run_options& options) {
+    RETURN_IF_ERROR(Prepare(options));
+    ASSIGN_OR_RETURN(const std::vector<vm::TensorType> types,
+                     Conclude(owner_.executor.InferOutputs(index_, owner_.inputs, call_options_)));
+    std::vector<std::unique_ptr<svm_tensor>> made;
+    made.reserve(types.size());
+    for (const auto& [dtype, shape] : types) {
+      made.push_back(std::make_unique<svm_tensor>(Tensor{dtype, View::Contiguous(shape)}, 0));
+    }
+    HandOver(made);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Prepare(const svm_run_options& options) {
+    const std::vector<vm::Function>& functions = owner_.executor.module().functions();
+    if (std::less<>()(&function_, functions.data()) ||
+        !std::less<>()(&function_, functions.data() + functions.size())) {
+      return Invalid("the function belongs to another module than the executor's");
+    }
+    index_ = static_cast<int>(&function_ - functions.data());
+    if (inputs_.size() > function_.inputs.size() || outputs_.size() != function_.outputs.size()) {
+      return Invalid("function ", vm::Quote(function_.name), " has ", function_.inputs.size(),
+                     " inputs and ", function_.outputs.size(), " outputs, but got ", inputs_.size(),
+                     " and ", outputs_.size());
+    }
+    RETURN_IF_ERROR(SetOptions(options));
+    owner_.run_stats.reset();
+    return BindInputs();
+  }
+
+  absl::Status SetOptions(const svm_run_options& options) {
+    if (options.stream != nullptr && !options.use_stream) {
+      return Invalid("svm_run_options: stream is set, but use_stream is not");
+    }
+    if (!(options.timeout_seconds >= 0)) {
+      return Invalid("svm_run_options: timeout_seconds is ", options.timeout_seconds,
+                     "; expected 0 or more");
+    }
+    if (options.use_stream) call_options_.stream = options.stream;
+    call_options_.wait = !options.no_wait;
+    call_options_.cancel = &owner_.cancelled;
+    constexpr double kForever = 1e9;  // Seconds. Ten times as many would overflow the clock.
+    if (options.timeout_seconds > 0 && options.timeout_seconds < kForever) {
+      const std::chrono::duration<double> timeout(options.timeout_seconds);
+      call_options_.deadline =
+          std::chrono::steady_clock::now() + std::chrono::ceil<std::chrono::nanoseconds>(timeout);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindInputs() {
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i] == nullptr) {
+        owner_.inputs.emplace_back();
+        continue;
+      }
+      if (const absl::Status status = CheckReachable(owner_, *inputs_[i]); !status.ok()) {
+        return Annotate(status, absl::StrCat("input ", vm::Quote(function_.inputs[i].name)));
+      }
+      owner_.inputs.push_back(inputs_[i]->tensor);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindOutputs(const svm_run_options& options) {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      vm::Destination& destination = owner_.destinations.emplace_back();
+      if (outputs_[i] == nullptr) {
+        destination.on_device = options.device_outputs;
+      } else if (const absl::Status status = BindOutput(*outputs_[i], destination); !status.ok()) {
+        return Annotate(status, absl::StrCat("output ", vm::Quote(function_.outputs[i].name)));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status BindOutput(const svm_tensor& output, vm::Destination& destination) const {
+    RETURN_IF_ERROR(CheckReachable(owner_, output));
+    if (!output.contiguous) {
+      return Invalid("expected a contiguous tensor, got the strides ",
+                     ToString(output.tensor.view.strides));
+    }
+    destination.buffer = output.tensor.buffer;
+    destination.type = {output.tensor.dtype, output.tensor.shape()};
+    const auto* tied = std::find(inputs_.begin(), inputs_.end(), &output);
+    if (tied != inputs_.end()) destination.tied_input = tied - inputs_.begin();
+    return absl::OkStatus();
+  }
+
+  // A cancellation stops one run only.
+  template <typename T>
+  absl::StatusOr<T> Conclude(absl::StatusOr<T> result) {
+    if (absl::IsCancelled(result.status())) owner_.cancelled = false;
+    return result;
+  }
+
+  void HandOver(std::vector<std::unique_ptr<svm_tensor>>& made) noexcept {
+    for (size_t i = 0; i < made.size(); ++i) {
+      if (made[i] != nullptr) outputs_[i] = made[i].release();
+    }
+  }
+
+  svm_executor& owner_;
+  const vm::Function& function_;
+  Inputs inputs_;
+  Outputs outputs_;
+  int index_ = 0;
+  vm::CallOptions call_options_;
+};
+
+svm_error* Start(absl::Status (Run::*action)(const svm_run_options&), svm_executor* executor,
+                 const svm_function* function, Inputs inputs, Outputs outputs,
+                 const svm_run_options* options) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"executor", executor},
+                             {"function", function},
+                             {"inputs", inputs.data(), inputs.size()},
+                             {"outputs", outputs.data(), outputs.size()}}));
+    ASSIGN_OR_RETURN(const auto given, ReadStruct("svm_run_options", options));
+    Run run(*executor, Unwrap(function), inputs, outputs);
+    return (run.*action)(given);
+  });
+}
+
+}  // namespace
+
+absl::Status CheckReachable(const svm_executor& executor, const svm_tensor& tensor) {
+  if (tensor.tensor.buffer == nullptr) {
+    return Invalid("the tensor came from svm_executor_infer, and has no memory");
+  }
+  if (tensor.view.memory == SVM_MEMORY_HOST ||
+      (tensor.view.memory == executor.memory && tensor.view.ordinal == executor.ordinal)) {
+    return absl::OkStatus();
+  }
+  return Invalid("the tensor is on cuda:", tensor.view.ordinal, ", but the executor is on ",
+                 executor.device.Describe());
+}
+
+}  // namespace shapevm::c
+
+using namespace shapevm;     // NOLINT(google-build-using-namespace): the C API is global.
+using namespace shapevm::c;  // NOLINT(google-build-using-namespace)
+
+svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* module,
+                               const svm_executor_options* options, svm_executor** executor) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"runtime", runtime}, {"module", module}, {"executor", executor}}));
+    ASSIGN_OR_RETURN(const auto given, ReadStruct("svm_executor_options", options));
+    if (given.memory_limit < 0) {
+      return Invalid("memory_limit is ", given.memory_limit, "; expected 0 or more");
+    }
+    ASSIGN_OR_RETURN(std::unique_ptr<Device> device, MakeDevice(*runtime, given.memory_limit));
+    *executor = new svm_executor(module->module, std::move(device), runtime->info);
+    return absl::OkStatus();
+  });
+}
+
+void svm_executor_destroy(svm_executor* executor) {
+  if (executor != nullptr) svm_error_destroy(svm_executor_wait(executor));
+  delete executor;
+}
+
+svm_error* svm_executor_run(svm_executor* executor, const svm_function* function,
+                            const svm_tensor* const* inputs, size_t input_count,
+                            svm_tensor** outputs, size_t output_count,
+                            const svm_run_options* options) {
+  return Start(&Run::Call, executor, function, {inputs, input_count}, {outputs, output_count},
+               options);
+}
+
+svm_error* svm_executor_infer(svm_executor* executor, const svm_function* function,
+                              const svm_tensor* const* inputs, size_t input_count,
+                              svm_tensor** outputs, size_t output_count,
+                              const svm_run_options* options) {
+  return Start(&Run::Infer, executor, function, {inputs, input_count}, {outputs, output_count},
+               options);
+}
+
+svm_error* svm_executor_wait(svm_executor* executor) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"executor", executor}}));
+    return executor->executor.Wait();
+  });
+}
+
+void svm_executor_cancel(svm_executor* executor) {
+  static_assert(decltype(executor->cancelled)::is_always_lock_free);
+  executor->cancelled = true;
+}
+
+svm_error* svm_executor_stats(const svm_executor* executor, svm_stats* stats) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"executor", executor}, {"stats", stats}}));
+    const DeviceStats now = executor->device.Stats();
+    const DeviceStats latest_run = executor->run_stats.value_or(now);
+    const vm::ExecutorStats calls = executor->executor.stats();
+    const svm_stats ours = {.kernels_compiled = now.kernels_compiled,
+                            .cache_hits = now.cache_hits,
+                            .compile_ms = now.compile_ms,
+                            .launches = latest_run.launches,
+                            .launches_retiled = latest_run.launches_retiled,
+                            .peak_device_bytes = now.peak_bytes,
+                            .runs = calls.calls,
+                            .replays = calls.replays};
+    return WriteStruct("svm_stats", &ours, sizeof ours, stats);
+  });
+}

@@ -1,0 +1,42 @@
+// The C API's executor.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "bindings/c/tensor.h"
+#include "ops/ir/device.h"
+#include "shapevm/shapevm.h"
+#include "vm/executor.h"
+
+struct svm_executor {
+  svm_executor(std::shared_ptr<const shapevm::vm::Module> module,
+               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info)
+      : device(*owned_device),
+        executor(std::move(module), std::move(owned_device)),
+        memory(info.memory),
+        ordinal(info.ordinal) {}
+
+  shapevm::Device& device;  // Owned by `executor`.
+  shapevm::vm::Executor executor;
+  svm_memory memory;
+  int32_t ordinal;
+  std::atomic<bool> cancelled = false;
+
+  // The latest run's, once a transfer has become the device's latest call.
+  std::optional<shapevm::DeviceStats> run_stats;
+
+  // Empty between runs. They keep their capacity, so that a warm run does not allocate.
+  std::vector<shapevm::Tensor> inputs;
+  std::vector<shapevm::vm::Destination> destinations;
+};
+
+namespace shapevm::c {
+
+// Whether the tensor has memory, in a place that the executor can reach.
+absl::Status CheckReachable(const svm_executor& executor, const svm_tensor& tensor);
+
+}  // namespace shapevm::c

@@ -1,0 +1,87 @@
+#include "bindings/c/load.h"
+
+#include <array>
+#include <string_view>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "frontend/import.h"
+#include "vm/assembly.h"
+#include "vm/bytecode.h"
+
+namespace shapevm::c {
+namespace {
+
+using namespace std::string_view_literals;
+
+struct Signature {
+  std::string_view magic;
+  const char* description;
+  size_t offset = 0;
+};
+
+constexpr const char* kCheckpoint =
+    "a PyTorch checkpoint or another zip or pickle file; export the model with torch.onnx.export";
+constexpr const char* kBitcode = "LLVM bitcode, which only shares the suffix .bc with our bytecode";
+constexpr const char* kUtf16 = "text in UTF-16; save assembly as UTF-8";
+constexpr const char* kCompressed = "a compressed file; unpack it first";
+
+constexpr std::array kSignatures = {
+    Signature{"version https://git-lfs",
+              "a Git LFS pointer; fetch the model itself with \"git lfs pull\""},
+    Signature{"PK\x03\x04", kCheckpoint},
+    Signature{"\x80\x02", kCheckpoint},
+    Signature{"\x80\x03", kCheckpoint},
+    Signature{"\x80\x04", kCheckpoint},
+    Signature{"\x80\x05", kCheckpoint},
+    Signature{"BC\xc0\xde", kBitcode},
+    Signature{"\xde\xc0\x17\x0b", kBitcode},
+    Signature{"\xff\xfe", kUtf16},
+    Signature{"\xfe\xff", kUtf16},
+    Signature{"\x1f\x8b", kCompressed},
+    Signature{"\x28\xb5\x2f\xfd", kCompressed},
+    Signature{"\x93NUMPY", "a NumPy array, which can be an input but not a model"},
+    Signature{"GGUF", "a GGUF file; use an ONNX export of the model"},
+    Signature{"\0\0\0\0{\""sv, "a safetensors file, which has weights but no graph; export to ONNX",
+              4},
+};
+
+// Null for anything that is not commonly mistaken for a model.
+const char* Recognize(absl::string_view bytes) {
+  const std::string_view start(bytes.data(), bytes.size());
+  for (const auto& [magic, description, offset] : kSignatures) {
+    if (start.size() > offset && start.substr(offset).starts_with(magic)) return description;
+  }
+  const absl::string_view text =
+      absl::StripLeadingAsciiWhitespace(absl::StripPrefix(bytes, "\xef\xbb\xbf"));
+  if (text.empty()) return "an empty file";
+  if (absl::StartsWithIgnoreCase(text, "<!doctype") || absl::StartsWithIgnoreCase(text, "<html")) {
+    return "an HTML page; download the model's raw file rather than its web page";
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModule(
+    const SharedBytes& bytes, const std::optional<std::string>& path) {
+  if (const char* description = Recognize(bytes.view)) {
+    return Invalid("not a model: this is ", description);
+  }
+  if (vm::IsBytecode(bytes.view)) return vm::ReadBytecode(bytes);
+  if (vm::IsAssembly(bytes.view)) return vm::Assemble(bytes.view);
+  if (onnx::LooksLikeModel(bytes.view)) return onnx::Import(bytes, path);
+  return Invalid("not a model: expected ShapeVM bytecode, assembly or ONNX, but it starts with ",
+                 vm::Quote(bytes.view.substr(0, 16)));
+}
+
+absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModuleFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
+  absl::StatusOr<std::shared_ptr<const vm::Module>> module = LoadModule(bytes, path);
+  if (!module.ok()) return Annotate(module.status(), path);
+  return module;
+}
+
+}  // namespace shapevm::c

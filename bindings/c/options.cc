@@ -1,0 +1,113 @@
+#include "bindings/c/options.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <memory>
+#include <mutex>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "vm/program.h"
+
+namespace shapevm::c {
+namespace {
+
+// Zero means unset.
+absl::StatusOr<std::optional<int64_t>> ToBound(absl::string_view name, int64_t value) {
+  if (value < 0) return Invalid(name, " is ", value, "; expected a positive number, or 0 for none");
+  return value == 0 ? std::nullopt : std::optional(value);
+}
+
+absl::StatusOr<Precision> ToPrecision(svm_precision precision) {
+  switch (precision) {
+    case SVM_PRECISION_EXACT:
+      return Precision::kExact;
+    case SVM_PRECISION_TF32:
+      return Precision::kTf32;
+    case SVM_PRECISION_F16:
+      return Precision::kF16;
+    default:
+      return Invalid("precision is ", precision, ", which is no svm_precision");
+  }
+}
+
+// SVM_LOG_DEFAULT if neither the option nor the environment asks for one.
+absl::StatusOr<svm_log_level> AskedLogLevel(svm_log_level option) {
+  if (option < SVM_LOG_DEFAULT || option > SVM_LOG_INFO) {
+    return Invalid("log_level is ", option, ", which is no svm_log_level");
+  }
+  const std::string word =
+      absl::AsciiStrToLower(absl::NullSafeStringView(std::getenv("SHAPEVM_LOG")));
+  if (option != SVM_LOG_DEFAULT || word.empty()) return option;
+  if (word == "off" || word == "0") return SVM_LOG_OFF;
+  if (word == "warning") return SVM_LOG_WARNING;
+  if (word == "info" || word == "1") return SVM_LOG_INFO;
+  return Invalid("SHAPEVM_LOG is ", vm::Quote(word), "; expected off, warning or info");
+}
+
+void LogToStderr(void* /*context*/, svm_log_level /*level*/, const char* message) {
+  std::fprintf(stderr, "shapevm: %s\n", message);
+}
+
+absl::StatusOr<LogSink> ToLogSink(const svm_runtime_options& options) {
+  ASSIGN_OR_RETURN(const svm_log_level asked, AskedLogLevel(options.log_level));
+  if (asked == SVM_LOG_OFF || (asked == SVM_LOG_DEFAULT && options.log == nullptr))
+    return LogSink();
+  return [callback = options.log != nullptr ? options.log : LogToStderr,
+          context = options.log_context, verbose = asked == SVM_LOG_INFO,
+          mutex = std::make_shared<std::mutex>()](LogLevel level, const std::string& message) {
+    if (level == LogLevel::kInfo && !verbose) return;
+    const std::lock_guard lock(*mutex);
+    callback(context, level == LogLevel::kInfo ? SVM_LOG_INFO : SVM_LOG_WARNING, message.c_str());
+  };
+}
+
+std::string ToText(const char* text) { return text != nullptr ? text : ""; }
+
+}  // namespace
+
+absl::StatusOr<DeviceChoice> ToDeviceChoice(const svm_runtime_options& options) {
+  const absl::string_view name = options.device != nullptr ? options.device : "auto";
+  if (name == "auto") return DeviceChoice{DeviceChoice::Kind::kAuto};
+  if (name == "cpu") return DeviceChoice{DeviceChoice::Kind::kCpu};
+  DeviceChoice cuda{DeviceChoice::Kind::kCuda};
+  absl::string_view number = name;
+  if (name == "cuda" || (absl::ConsumePrefix(&number, "cuda:") &&
+                         absl::SimpleAtoi(number, &cuda.ordinal) && cuda.ordinal >= 0)) {
+    return cuda;
+  }
+  return Invalid("device is ", vm::Quote(name), "; expected auto, cpu, cuda or cuda:N");
+}
+
+absl::StatusOr<PlanOptions> ToPlanOptions(const svm_runtime_options& options) {
+  PlanOptions plan;
+  ASSIGN_OR_RETURN(plan.precision, ToPrecision(options.precision));
+  ASSIGN_OR_RETURN(plan.limits.max_block, ToBound("max_block", options.max_block));
+  ASSIGN_OR_RETURN(plan.limits.max_shared_bytes,
+                   ToBound("max_shared_bytes", options.max_shared_bytes));
+  jit::Dim3& grid = plan.limits.max_grid.emplace();
+  for (size_t axis = 0; axis < grid.size(); ++axis) {
+    ASSIGN_OR_RETURN(const auto bound, ToBound("max_grid", options.max_grid[axis]));
+    grid[axis] = bound.value_or(std::numeric_limits<int64_t>::max());
+  }
+  return plan;
+}
+
+absl::StatusOr<RuntimeOptions> ToRuntimeOptions(const svm_runtime_options& options) {
+  RuntimeOptions result;
+  result.driver_library = ToText(options.cuda_library);
+  result.kernels.nvrtc_library = ToText(options.nvrtc_library);
+  result.kernels.dump_directory = ToText(options.dump_dir);
+  result.kernels.cache.directory = ToText(options.cache_dir);
+  ASSIGN_OR_RETURN(result.kernels.cache.max_bytes,
+                   ToBound("cache_max_bytes", options.cache_max_bytes));
+  ASSIGN_OR_RETURN(result.kernels.log, ToLogSink(options));
+  ASSIGN_OR_RETURN(result.plan, ToPlanOptions(options));
+  return result;
+}
+
+}  // namespace shapevm::c

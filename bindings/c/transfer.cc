@@ -1,0 +1,108 @@
+// Allocates device memory and copies to and from it, for callers with no CUDA of their own.
+#include <memory>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "bindings/c/boundary.h"
+#include "bindings/c/executor.h"
+
+namespace shapevm::c {
+namespace {
+
+// Runs `work` as a call of the device, and waits for it.
+absl::Status Transfer(svm_executor& executor, absl::FunctionRef<absl::Status(Device&)> work) {
+  Device& device = executor.device;
+  if (!executor.run_stats) executor.run_stats = device.Stats();
+  absl::Status status = device.BeginCall(std::nullopt);
+  if (!status.ok()) return status;
+  {
+    const absl::Cleanup end_call = [&] { status.Update(device.EndCall()); };
+    status = work(device);
+  }
+  status.Update(device.Wait());
+  return status;
+}
+
+// `source` is the device's own, with any view.
+absl::StatusOr<Tensor> ContiguousCopy(Device& device, const Tensor& source) {
+  ASSIGN_OR_RETURN(Tensor copy, device.Allocate(source.dtype, source.shape()));
+  if (source.count() == 0) return copy;
+  const Node input = {primitive::Input{0}, source.dtype, source.shape()};
+  const auto identity = std::make_shared<const Region>(std::vector{input}, std::vector<NodeId>{0});
+  RETURN_IF_ERROR(device.Run(identity, {source}, {copy}));
+  return copy;
+}
+
+absl::StatusOr<Tensor> Upload(Device& device, const Tensor& source) {
+  ASSIGN_OR_RETURN(Tensor imported, device.Import(source));
+  const bool is_copy = imported.buffer != source.buffer && !imported.buffer->constant;
+  if (is_copy && imported.view.offset == 0 && imported.view.IsContiguous()) return imported;
+  return ContiguousCopy(device, imported);
+}
+
+absl::Status Download(Device& device, const Tensor& source, void* destination) {
+  if (source.count() == 0) return absl::OkStatus();
+  ASSIGN_OR_RETURN(Tensor readable, device.Import(source));
+  if (!readable.view.IsContiguous()) {
+    ASSIGN_OR_RETURN(readable, ContiguousCopy(device, readable));
+  }
+  return device.Read(readable, destination);
+}
+
+// Hands over the tensor that `make` gives, once the work behind it has succeeded.
+absl::Status MakeTensor(svm_executor& executor,
+                        absl::FunctionRef<absl::StatusOr<Tensor>(Device&)> make,
+                        svm_tensor** tensor) {
+  Tensor made;
+  RETURN_IF_ERROR(Transfer(executor, [&](Device& device) -> absl::Status {
+    ASSIGN_OR_RETURN(made, make(device));
+    return absl::OkStatus();
+  }));
+  *tensor = new svm_tensor(std::move(made), executor.ordinal);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace shapevm::c
+
+using namespace shapevm;     // NOLINT(google-build-using-namespace): the C API is global.
+using namespace shapevm::c;  // NOLINT(google-build-using-namespace)
+
+svm_error* svm_executor_allocate(svm_executor* executor, svm_dtype dtype, int32_t rank,
+                                 const int64_t* shape, svm_tensor** tensor) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"executor", executor}, {"tensor", tensor}}));
+    ASSIGN_OR_RETURN(const Tensor wanted, DescribeTensor(dtype, rank, shape));
+    const auto allocate = [&](Device& device) {
+      return device.Allocate(wanted.dtype, wanted.shape());
+    };
+    return MakeTensor(*executor, allocate, tensor);
+  });
+}
+
+svm_error* svm_executor_upload(svm_executor* executor, const svm_tensor* source,
+                               svm_tensor** tensor) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"executor", executor}, {"source", source}, {"tensor", tensor}}));
+    RETURN_IF_ERROR(CheckReachable(*executor, *source));
+    const auto upload = [&](Device& device) { return Upload(device, source->tensor); };
+    return MakeTensor(*executor, upload, tensor);
+  });
+}
+
+svm_error* svm_executor_download(svm_executor* executor, const svm_tensor* source,
+                                 void* destination, size_t size) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(
+        Require({{"executor", executor}, {"source", source}, {"destination", destination, size}}));
+    RETURN_IF_ERROR(CheckReachable(*executor, *source));
+    const Tensor& tensor = source->tensor;
+    const int64_t needed = tensor.count() * SizeOf(tensor.dtype);
+    if (size != needed) {
+      return Invalid("size is ", size, ", but ", LongName(tensor.dtype), ToString(tensor.shape()),
+                     " has ", needed, " bytes");
+    }
+    return Transfer(*executor,
+                    [&](Device& device) { return Download(device, tensor, destination); });
+  });
+}

@@ -1,0 +1,63 @@
+#include "tools/model_flags.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+
+namespace shapevm::tools {
+namespace {
+
+absl::Status ParsePrecision(const std::string& text, svm_precision& precision) {
+  if (text == "exact") {
+    precision = SVM_PRECISION_EXACT;
+  } else if (text == "tf32") {
+    precision = SVM_PRECISION_TF32;
+  } else if (text == "f16") {
+    precision = SVM_PRECISION_F16;
+  } else {
+    return Invalid("expected exact, tf32 or f16");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseGrid(const std::string& text, absl::Span<int64_t> grid) {
+  const std::vector<std::string> words = absl::StrSplit(text, ',');
+  bool valid = words.size() == grid.size();
+  for (size_t i = 0; valid && i < grid.size(); ++i) valid = StoreCount(&grid[i])(words[i]).ok();
+  return valid ? absl::OkStatus() : Invalid("expected three positive numbers, such as 1024,64,64");
+}
+
+absl::Status ParseSharedBytes(const std::string& text, int64_t& bytes) {
+  RETURN_IF_ERROR(StoreBytes(&bytes, /*minimum=*/0)(text));
+  bytes =
+      std::max<int64_t>(bytes, 1);  // Zero would mean no limit, and one byte is as good as none.
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddModelFlags(CommandLine& command_line, ModelFlags& flags) {
+  command_line.Add("MODEL", "FILE", "Bytecode, assembly or ONNX", StoreText(&flags.path));
+  command_line.Add("--function", "NAME", "The function to call (default: main)",
+                   StoreText(&flags.function));
+  command_line.AddRepeated(
+      "--shape", "NAME=SIZES", "The shape of an input with no file, such as x=60x1000x1000",
+      [&flags](const std::string& text) { return AddShapeFlag(text, flags.shapes); });
+  command_line.Add(
+      "--precision", "MODE", "exact (default), or tf32 or f16 to run f32 models on tensor cores",
+      [&flags](const std::string& text) { return ParsePrecision(text, flags.options.precision); });
+  command_line.Add("--max-grid", "X,Y,Z", "Lower the device's limit on blocks per grid",
+                   [&flags](const std::string& text) {
+                     return ParseGrid(text, absl::MakeSpan(flags.options.max_grid));
+                   });
+  command_line.Add("--max-block", "N", "Lower its limit on threads per block",
+                   StoreCount(&flags.options.max_block));
+  command_line.Add("--max-shared", "BYTES", "Lower its limit on shared memory per block",
+                   [&flags](const std::string& text) {
+                     return ParseSharedBytes(text, flags.options.max_shared_bytes);
+                   });
+}
+
+}  // namespace shapevm::tools

@@ -1,0 +1,22 @@
+// The flags that vmrun and vmc have in common: which call to make, and under which limits.
+#pragma once
+
+#include <string>
+
+#include "shapevm/shapevm.h"
+#include "tools/command_line.h"
+#include "tools/shapes.h"
+
+namespace shapevm::tools {
+
+struct ModelFlags {
+  std::string path;
+  std::string function = "main";
+  ShapeFlags shapes;
+  svm_runtime_options options = {.struct_size = sizeof options};  // The limits and the precision.
+};
+
+// `flags` must outlive `command_line`.
+void AddModelFlags(CommandLine& command_line, ModelFlags& flags);
+
+}  // namespace shapevm::tools

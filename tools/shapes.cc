@@ -1,0 +1,108 @@
+#include "tools/shapes.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "tools/command_line.h"
+
+namespace shapevm::tools {
+namespace {
+
+using NamedSizes = std::map<std::string, int64_t>;
+
+absl::Status ApplyFlags(const ShapeFlags& flags, absl::Span<InputShape> inputs) {
+  ShapeFlags unused = flags;
+  std::vector<std::string> names;
+  for (InputShape& input : inputs) {
+    names.push_back(input.name);
+    const auto flag = unused.extract(input.name);
+    if (flag.empty()) continue;
+    if (input.actual && *input.actual != flag.mapped()) {
+      return Invalid("input ", Quote(input.name), ": --shape says ", DescribeSizes(flag.mapped()),
+                     ", but its file holds ", DescribeSizes(*input.actual));
+    }
+    input.actual = flag.mapped();
+  }
+  return unused.empty() ? absl::OkStatus() : NoSuchName("input", unused.begin()->first, names);
+}
+
+// A run reports the inputs that disagree with their declarations or with each other.
+NamedSizes FindNamedSizes(absl::Span<const InputShape> inputs) {
+  NamedSizes named;
+  for (const InputShape& input : inputs) {
+    if (!input.actual || !input.declared || input.actual->size() != input.declared->size())
+      continue;
+    for (size_t axis = 0; axis < input.actual->size(); ++axis) {
+      const std::string& name = (*input.declared)[axis].name;
+      if (!name.empty()) named.emplace(name, (*input.actual)[axis]);
+    }
+  }
+  return named;
+}
+
+absl::StatusOr<Sizes> DeclaredSizes(const InputShape& input, const NamedSizes& named) {
+  if (!input.declared) {
+    return Invalid("input ", Quote(input.name), " has no declared shape: give one, as in --shape ",
+                   input.name, "=8x8");
+  }
+  Sizes sizes;
+  std::vector<std::string> words;
+  bool open = false;
+  for (const InputShape::Dimension& dimension : *input.declared) {
+    const auto found = named.find(dimension.name);
+    const int64_t size = found == named.end() ? dimension.size : found->second;
+    open |= size == SVM_OPEN;
+    sizes.push_back(size == SVM_OPEN ? 8 : size);  // Only for the example in the message.
+    const std::string label = dimension.name.empty() ? "?" : dimension.name;
+    words.push_back(size == SVM_OPEN ? label : absl::StrCat(size));
+  }
+  if (!open) return sizes;
+  return Invalid("input ", Quote(input.name), " has the open shape [", absl::StrJoin(words, ","),
+                 "]: give its sizes, as in --shape ", input.name, "=", absl::StrJoin(sizes, "x"));
+}
+
+}  // namespace
+
+absl::Status AddShapeFlag(const std::string& text, ShapeFlags& flags) {
+  constexpr absl::string_view kExpected = "expected NAME=SIZES, such as x=60x1000x1000";
+  const size_t split = text.rfind('=');
+  if (split == std::string::npos) return Invalid(kExpected);
+  Sizes sizes;
+  if (split + 1 < text.size()) {
+    for (const absl::string_view word : absl::StrSplit(text.substr(split + 1), 'x')) {
+      if (!absl::SimpleAtoi(word, &sizes.emplace_back()) || sizes.back() < 0) {
+        return Invalid(kExpected);
+      }
+    }
+  }
+  flags[text.substr(0, split)] = std::move(sizes);
+  return absl::OkStatus();
+}
+
+absl::Status ResolveShapes(const ShapeFlags& flags, absl::Span<InputShape> inputs) {
+  RETURN_IF_ERROR(ApplyFlags(flags, inputs));
+  const NamedSizes named = FindNamedSizes(inputs);
+  for (InputShape& input : inputs) {
+    if (input.actual || input.has_default) continue;
+    ASSIGN_OR_RETURN(input.actual, DeclaredSizes(input, named));
+  }
+  return absl::OkStatus();
+}
+
+std::string DescribeSizes(absl::Span<const int64_t> sizes) {
+  return absl::StrCat("[", absl::StrJoin(sizes, ","), "]");
+}
+
+absl::Status NoSuchName(absl::string_view kind, absl::string_view name,
+                        absl::Span<const std::string> names) {
+  constexpr size_t kListed = 8;
+  std::vector<std::string> words;
+  for (const std::string& other : names.subspan(0, kListed)) words.push_back(Quote(other));
+  if (names.size() > kListed)
+    words.push_back(absl::StrCat("and ", names.size() - kListed, " more"));
+  return Invalid("no ", kind, " is named ", Quote(name), "; the function has ",
+                 names.empty() ? "none" : absl::StrJoin(words, ", "));
+}
+
+}  // namespace shapevm::tools

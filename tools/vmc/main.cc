@@ -1,0 +1,68 @@
+// vmc: converts a model to bytecode or assembly, and shows the launches that it would make.
+#include <optional>
+
+#include "base/status.h"
+#include "bindings/c/load.h"
+#include "tools/model_flags.h"
+#include "tools/vmc/plan.h"
+#include "vm/assembly.h"
+#include "vm/bytecode.h"
+
+namespace shapevm::tools {
+namespace {
+
+struct CompileFlags {
+  ModelFlags model;
+  std::string output_path;
+  bool disassemble = false;
+  bool plan = false;
+  std::optional<jit::Target> target;
+};
+
+void AddCompileFlags(CommandLine& command_line, CompileFlags& flags) {
+  command_line.Add("-o,--output", "FILE", "Write bytecode", StoreText(&flags.output_path));
+  command_line.AddSwitch("--disassemble", "Print assembly", &flags.disassemble);
+  command_line.AddSwitch("--plan", "Print one call's launches as JSON, with no GPU present",
+                         &flags.plan);
+  command_line.Add("--target", "NAME", "The GPU to plan for, such as sm_86",
+                   [&flags](const std::string& name) -> absl::Status {
+                     ASSIGN_OR_RETURN(flags.target, jit::TargetByName(name));
+                     return absl::OkStatus();
+                   });
+  AddModelFlags(command_line, flags.model);
+}
+
+absl::Status Validate(const CompileFlags& flags) {
+  if (flags.output_path.empty() && !flags.disassemble && !flags.plan) {
+    return Invalid("nothing to do: give -o, --disassemble or --plan");
+  }
+  if (flags.plan && flags.disassemble) return Invalid("give --plan or --disassemble, not both");
+  if (flags.plan && !flags.target) return Invalid("--plan needs a --target, such as sm_86");
+  if (!flags.plan && (flags.target || !flags.model.shapes.empty())) {
+    return Invalid("--target and --shape need --plan: bytecode serves every GPU and shape");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(const CompileFlags& flags) {
+  ASSIGN_OR_RETURN(const auto module, c::LoadModuleFile(flags.model.path));
+  if (!flags.output_path.empty()) RETURN_IF_ERROR(vm::WriteBytecode(*module, flags.output_path));
+  if (flags.disassemble) Print(vm::Disassemble(*module));
+  if (flags.plan) {
+    ASSIGN_OR_RETURN(const auto launches, PlanCall(module, flags.model, *flags.target));
+    Print(PlanJson(launches));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace shapevm::tools
+
+int main(int argc, char** argv) {
+  namespace tools = shapevm::tools;
+  tools::CompileFlags flags;
+  tools::CommandLine command_line("vmc", "Compiles a model to bytecode, and shows its launches.");
+  tools::AddCompileFlags(command_line, flags);
+  return command_line.Main(
+      argc, argv, [&] { return tools::Validate(flags); }, [&] { return tools::Run(flags); });
+}

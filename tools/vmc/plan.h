@@ -1,0 +1,23 @@
+// Lists the launches of one call, with no GPU present.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "ops/plan/dry_run.h"
+#include "tools/model_flags.h"
+#include "vm/module.h"
+
+namespace shapevm::tools {
+
+absl::StatusOr<std::vector<PlannedLaunch>> PlanCall(const std::shared_ptr<const vm::Module>& module,
+                                                    const ModelFlags& flags,
+                                                    const jit::Target& target);
+
+// One line for each launch that the driver would see: a split grid has several.
+std::string PlanJson(absl::Span<const PlannedLaunch> launches);
+
+}  // namespace shapevm::tools

@@ -1,0 +1,71 @@
+#include "tools/vmrun/array.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <numeric>
+
+#include "base/status.h"
+
+namespace shapevm::tools {
+
+absl::StatusOr<int64_t> CountBytes(svm_dtype dtype, const Sizes& shape) {
+  auto bytes = static_cast<int64_t>(svm_dtype_size(dtype));
+  bool empty = false;
+  for (const int64_t size : shape) {
+    empty |= size == 0;
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
+      return Invalid("the shape ", DescribeSizes(shape), " is too large");
+    }
+  }
+  return empty ? 0 : bytes;
+}
+
+absl::StatusOr<Array> Array::Allocate(svm_dtype dtype, const Sizes& shape) {
+  ASSIGN_OR_RETURN(const int64_t bytes, CountBytes(dtype, shape));
+  Array array{.dtype = dtype, .shape = shape};
+  // The system may promise more than it has, and then kill the process that uses it.
+  if (bytes / sysconf(_SC_PAGESIZE) < sysconf(_SC_PHYS_PAGES)) {
+    array.data = static_cast<char*>(std::malloc(std::max<int64_t>(bytes, 1)));
+  }
+  if (array.data == nullptr) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("out of host memory: ", array.Describe(), " needs ", bytes, " bytes"));
+  }
+  array.owner = std::shared_ptr<void>(array.data, std::free);
+  return array;
+}
+
+Array Array::Adopt(TensorHandle tensor) {
+  const svm_view& view = *svm_tensor_view(tensor.get());
+  return {.dtype = view.dtype,
+          .shape = Sizes(view.shape, view.shape + view.rank),
+          .data = static_cast<char*>(view.data),
+          .owner = std::move(tensor)};
+}
+
+int64_t Array::count() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+std::string Array::Describe() const {
+  return absl::StrCat(svm_dtype_name(dtype), DescribeSizes(shape));
+}
+
+absl::StatusOr<TensorHandle> Array::Wrap() const {
+  Sizes strides(shape.size());
+  std::exclusive_scan(shape.begin(), shape.end(), strides.begin(), int64_t{1}, std::multiplies<>());
+  const svm_view view = {.struct_size = sizeof view,
+                         .data = data,
+                         .dtype = dtype,
+                         .rank = static_cast<int32_t>(shape.size()),
+                         .shape = shape.data(),
+                         .strides = column_major ? strides.data() : nullptr};
+  svm_tensor* tensor = nullptr;
+  RETURN_IF_ERROR(ToStatus(svm_tensor_wrap(&view, nullptr, nullptr, &tensor)));
+  return TensorHandle(tensor);
+}
+
+}  // namespace shapevm::tools

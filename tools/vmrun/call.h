@@ -1,0 +1,28 @@
+// The call that the flags ask for: a function, its inputs, and which outputs are tied to them.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tools/vmrun/api.h"
+#include "tools/vmrun/array.h"
+#include "tools/vmrun/flags.h"
+
+namespace shapevm::tools {
+
+struct Call {
+  ModuleHandle module;
+  const svm_function* function = nullptr;
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
+  std::vector<std::optional<Array>> inputs;  // Unset for one that takes its default.
+  std::vector<std::optional<size_t>> ties;   // By output: the input that it replaces.
+};
+
+// Loads the model, reads the inputs that have files, and seeds the rest. Prints its notices only
+// if it succeeds.
+absl::StatusOr<Call> PrepareCall(const RunFlags& flags);
+
+}  // namespace shapevm::tools

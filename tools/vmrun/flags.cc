@@ -1,0 +1,78 @@
+#include "tools/vmrun/flags.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+
+namespace shapevm::tools {
+namespace {
+
+CommandLine::Handler AppendAssignment(std::vector<std::string>* list, const char* form) {
+  return [list, form](const std::string& text) {
+    list->push_back(text);
+    return absl::StrContains(text, '=') ? absl::OkStatus() : Invalid("expected ", form);
+  };
+}
+
+absl::Status ParseDevice(const std::string& text, std::string& device) {
+  device = text;
+  absl::string_view rest = text;
+  int ordinal = 0;
+  if (text == "auto" || text == "cpu" || text == "cuda" ||
+      (absl::ConsumePrefix(&rest, "cuda:") && absl::SimpleAtoi(rest, &ordinal) && ordinal >= 0)) {
+    return absl::OkStatus();
+  }
+  return Invalid("expected auto, cpu, cuda or cuda:N");
+}
+
+absl::Status ParseTolerance(const std::string& text, std::optional<double>& tolerance) {
+  if (absl::SimpleAtod(text, &tolerance.emplace()) && *tolerance >= 0) return absl::OkStatus();
+  return Invalid("expected a number from 0 up, such as 1e-3");
+}
+
+}  // namespace
+
+void AddRunFlags(CommandLine& command_line, RunFlags& flags) {
+  command_line.AddRepeated("-i,--input", "NAME=FILE",
+                           "An input, from .npy or an ONNX tensor .pb; the rest are seeded",
+                           AppendAssignment(&flags.inputs, "NAME=FILE"));
+  command_line.Add("-o,--output", "DIR", "Write DIR/NAME.npy for each output, and no summary",
+                   StoreText(&flags.output_dir));
+  command_line.Add("--device", "NAME", "auto (default), cpu, cuda or cuda:N",
+                   [&flags](const std::string& text) { return ParseDevice(text, flags.device); });
+  AddModelFlags(command_line, flags.model);
+  command_line.AddRepeated("--tie", "OUTPUT=INPUT", "Update an input in place on the device",
+                           AppendAssignment(&flags.ties, "OUTPUT=INPUT"));
+  command_line.Add("--memory-limit", "BYTES", "Cap the memory for tensors",
+                   StoreBytes(&flags.memory_limit));
+  command_line.Add("--cache-dir", "DIR", "The disk cache of kernels", StoreText(&flags.cache_dir));
+  command_line.AddSwitch("--check", "Also run on the CPU, and compare", &flags.check);
+  command_line.Add(
+      "--tolerance", "X", "The relative error that --check allows (default: by type)",
+      [&flags](const std::string& text) { return ParseTolerance(text, flags.tolerance); });
+  command_line.Add("--repeat", "N", "Time N more calls, with their tensors on the device",
+                   StoreCount(&flags.repeat));
+  command_line.AddSwitch("--profile", "Print each kernel's time, bytes and FLOPs", &flags.profile);
+  command_line.AddSwitch("-v,--verbose", "Print each compile, cache hit and re-tile",
+                         &flags.verbose);
+  command_line.Add("--stats", "FILE", "Write statistics as JSON", StoreText(&flags.stats_path));
+  command_line.Add("--trace", "FILE", "Write a timeline that Perfetto opens",
+                   StoreText(&flags.trace_path));
+}
+
+absl::StatusOr<Assignment> SplitAssignment(const std::string& text, absl::string_view kind,
+                                           absl::Span<const std::string> names) {
+  // The longest name wins.
+  for (size_t end = text.size(); end-- > 0;) {
+    if (text[end] != '=') continue;
+    const auto* name =
+        std::find(names.begin(), names.end(), absl::string_view(text).substr(0, end));
+    if (name != names.end()) return Assignment{size_t(name - names.begin()), text.substr(end + 1)};
+  }
+  return NoSuchName(kind, text.substr(0, text.find('=')), names);
+}
+
+}  // namespace shapevm::tools

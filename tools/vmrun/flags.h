@@ -1,0 +1,47 @@
+// vmrun's flags.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tools/command_line.h"
+#include "tools/model_flags.h"
+
+namespace shapevm::tools {
+
+// Empty text and zero mean that a flag was not given.
+struct RunFlags {
+  ModelFlags model;
+  std::vector<std::string> inputs;  // NAME=FILE.
+  std::vector<std::string> ties;    // OUTPUT=INPUT.
+  std::string output_dir;
+  std::string device = "auto";
+  int64_t memory_limit = 0;
+  std::string cache_dir;
+  bool check = false;
+  std::optional<double> tolerance;
+  int64_t repeat = 0;
+  bool profile = false;
+  bool verbose = false;
+  std::string stats_path;
+  std::string trace_path;
+};
+
+// `flags` must outlive `command_line`.
+void AddRunFlags(CommandLine& command_line, RunFlags& flags);
+
+struct Assignment {
+  size_t index;  // Of the name.
+  std::string value;
+};
+
+// Splits "NAME=VALUE", where either side may hold "=" too, after one of `names`. `kind` is "input"
+// or "output".
+absl::StatusOr<Assignment> SplitAssignment(const std::string& text, absl::string_view kind,
+                                           absl::Span<const std::string> names);
+
+}  // namespace shapevm::tools

@@ -1,0 +1,67 @@
+// Runs and times a call on one device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tools/vmrun/call.h"
+
+namespace shapevm::tools {
+
+struct Timing {
+  double latency_us;  // The median of one call and its wait.
+  double device_us;   // Per call, back to back.
+};
+
+struct Event : svm_event {
+  std::string name;  // Hides the library's, which is gone.
+};
+
+class Runner {
+ public:
+  // `call` must outlive the runner.
+  static absl::StatusOr<Runner> Create(const Call& call, const svm_runtime_options& options,
+                                       int64_t memory_limit);
+
+  // From host inputs to host outputs.
+  absl::StatusOr<std::vector<Array>> Run();
+
+  // Moves the inputs to the device, makes room there for outputs like `results`, and makes the few
+  // calls after which a call is as fast as it gets. The next two need it.
+  absl::Status WarmUp(absl::Span<const Array> results);
+  absl::Status RunWarm();
+  absl::StatusOr<Timing> Time(int64_t calls);
+
+  const svm_device_info& device() const { return *svm_runtime_device(runtime_.get()); }
+  absl::StatusOr<svm_stats> Stats() const;
+
+  // The events since the last read.
+  absl::StatusOr<std::vector<Event>> ReadTrace();
+
+ private:
+  // The arrays that svm_executor_run takes, and the owners of their tensors.
+  struct Arguments {
+    std::vector<svm_tensor*> inputs;
+    std::vector<svm_tensor*> outputs;
+    std::vector<TensorHandle> owned;
+  };
+  enum class Upload { kTiedInputs, kAllInputs };
+
+  explicit Runner(const Call& call) : call_(&call) {}
+
+  // Leaves the outputs null, except for tied ones.
+  absl::StatusOr<Arguments> Bind(Upload upload);
+  absl::StatusOr<TensorHandle> BindInput(const Array& array, bool upload);
+  absl::Status Start(Arguments& arguments, bool wait);
+  absl::StatusOr<Array> Download(const svm_tensor* tensor);
+
+  const Call* call_;
+  Arguments warm_;
+  RuntimeHandle runtime_;
+  ExecutorHandle executor_;  // Last, so that it waits for its work before the tensors go.
+};
+
+}  // namespace shapevm::tools
