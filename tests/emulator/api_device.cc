@@ -79,6 +79,12 @@ std::optional<int> Attribute(const Settings& settings, CUdevice_attribute attrib
       return 65536;
     case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
       return 6 << 20;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      return 1'800'000;  // kHz.
+    case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+      return 8'001'000;  // kHz.
+    case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+      return 384;  // Bits.
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
       return kWarpSize;
     case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
