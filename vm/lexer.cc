@@ -67,8 +67,9 @@ absl::Status Lexer::Expected(absl::string_view what) const {
 
 absl::string_view Lexer::Advance(size_t bytes) {
   const absl::string_view passed = rest_.substr(0, bytes);
-  for (const char c : passed) {
-    if (c == '\n') {
+  for (size_t at = 0; at < passed.size(); ++at) {
+    const char c = passed[at];
+    if (c == '\n' || (c == '\r' && rest_.substr(at + 1, 1) != "\n")) {
       position_ = {position_.line + 1, 1};
     } else if ((c & 0xc0) != 0x80) {  // UTF-8 continuation bytes take no column.
       ++position_.column;
@@ -80,7 +81,7 @@ absl::string_view Lexer::Advance(size_t bytes) {
 
 Token Lexer::Scan() {
   while (!rest_.empty() && (absl::ascii_isspace(rest_[0]) || rest_[0] == '#')) {
-    Advance(rest_[0] == '#' ? rest_.find('\n') : 1);
+    Advance(rest_[0] == '#' ? rest_.find_first_of("\r\n") : 1);
   }
   Token token{.position = position_,
               .starts_line = std::exchange(previous_line_, position_.line) != position_.line};
@@ -112,7 +113,8 @@ Token Lexer::Scan() {
 
 void Lexer::ScanString(Token& token) {
   size_t end = 1;
-  for (bool escaped = false; end < rest_.size() && rest_[end] != '\n'; ++end) {
+  for (bool escaped = false; end < rest_.size() && rest_[end] != '\n' && rest_[end] != '\r';
+       ++end) {
     if (rest_[end] == '"' && !escaped) break;
     escaped = !escaped && rest_[end] == '\\';
   }

@@ -53,11 +53,13 @@ TEST(Assembly, DisassemblyReadsAsItWouldBeWritten) {
       "}\n");
 }
 
-TEST(Assembly, TakesCrlfTabsAndAByteOrderMark) {
-  const std::string saved =
-      "\xef\xbb\xbf" + absl::StrReplaceAll(kEverything, {{"\n", "\r\n"}, {"  ", "\t"}});
-  EXPECT_TRUE(IsAssembly(saved));
-  EXPECT_EQ(ToBytecode(*Must(Assemble(saved))), ToBytecode(*Must(Assemble(kEverything))));
+TEST(Assembly, TakesAnyLineEndTabsAndAByteOrderMark) {
+  for (const char* line_end : {"\r\n", "\r"}) {
+    const std::string saved =
+        "\xef\xbb\xbf" + absl::StrReplaceAll(kEverything, {{"\n", line_end}, {"  ", "\t"}});
+    EXPECT_TRUE(IsAssembly(saved));
+    EXPECT_EQ(ToBytecode(*Must(Assemble(saved))), ToBytecode(*Must(Assemble(kEverything))));
+  }
 }
 
 TEST(Assembly, OtherFilesAreNotTakenForIt) {
