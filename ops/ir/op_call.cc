@@ -89,7 +89,8 @@ Dims OpCall::ReadInts(absl::string_view name) {
   if (!IsInteger(operand.dtype()) && operand.count() != 0) {
     Fail(name, ": expected integers, got ", LongName(operand.dtype()));
   }
-  return IsReadable(name, operand) ? ReadInts(operand) : Dims();
+  if (!IsReadable(name, operand)) return {};
+  return ReadInts(operand);
 }
 
 int64_t OpCall::ReadInt(absl::string_view name) {
@@ -101,7 +102,8 @@ int64_t OpCall::ReadInt(absl::string_view name) {
 std::vector<double> OpCall::ReadFloats(absl::string_view name) {
   if (!Has(name)) return {};
   const Array operand = Operand(name);
-  return IsReadable(name, operand) ? ReadFloats(operand) : std::vector<double>();
+  if (!IsReadable(name, operand)) return {};
+  return ReadFloats(operand);
 }
 
 Dims OpCall::ReadAxes(absl::string_view name, int rank) {

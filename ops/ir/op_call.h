@@ -29,7 +29,7 @@ class OpCall : public Builder {
   std::vector<Array> AllOperands();
   Object Consume(absl::string_view name);  // Whatever it holds, moved out.
 
-  // Operands that the host reads: scalars or vectors. One that is left out has no elements.
+  // Operands that the host reads: scalars or vectors. An optional one may give no elements.
   // A read may flush, which stores every Array that is alive, so rules read before they compute.
 
   using Builder::ReadFloats;

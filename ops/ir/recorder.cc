@@ -1,6 +1,6 @@
 #include "ops/ir/recorder.h"
 
-#include <algorithm>
+#include <functional>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -270,8 +270,8 @@ absl::Status Recorder::Flush(absl::Span<const Destination> destinations) {
   }
   if (outputs.empty()) return absl::OkStatus();
 
-  const bool replayable = std::exchange(replayable_, false) &&  //
-                          outputs.size() == replay.outputs.size();
+  const bool replayable =
+      std::exchange(replayable_, false) && outputs.size() == replay.outputs.size();
   const Graph::Finished finished = std::move(pending->graph).Finish(std::move(output_nodes));
   replay.region = finished.region;
   std::vector<Tensor> inputs;

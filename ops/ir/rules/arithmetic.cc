@@ -123,7 +123,7 @@ Array Mean(const Array& x, const Dims& axes) {
 Array Matmul(const Array& a, const Array& b) {
   Builder& builder = a.builder();
   CheckSameType(a, b);
-  CheckCombinable(Combiner::kSum, a);
+  CheckNumbers(a);
   const int64_t inner = a.size(-1);
   const int64_t columns = b.size(-1);
   if (b.size(-2) != inner) {
@@ -149,8 +149,10 @@ void CheckSameType(const Array& a, const Array& b) {
                    " differ; cast one to the other");
 }
 
+void CheckNumbers(const Array& x) { CheckType(ScalarOp::kAdd, x); }
+
 void CheckCombinable(Combiner combiner, const Array& x) {
-  if (combiner == Combiner::kSum || combiner == Combiner::kProduct) CheckType(ScalarOp::kAdd, x);
+  if (combiner == Combiner::kSum || combiner == Combiner::kProduct) CheckNumbers(x);
 }
 
 }  // namespace shapevm::rules

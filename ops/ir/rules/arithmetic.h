@@ -72,7 +72,7 @@ inline Array Max(Term a, Term b) { return Binary(ScalarOp::kMax, a, b); }
 inline Array Clamp(const Array& x, Term low, Term high) { return Min(Max(x, low), high); }
 inline Array IsNan(const Array& x) { return !Equal(x, x); }
 
-// The remainder with the sign of `b`.
+// The remainder with the sign of `b`, also where it is a floating-point zero.
 Array Mod(const Array& a, const Array& b);
 
 // Multiplies or takes a root where the exponent allows, which is far cheaper than a general power.
@@ -88,6 +88,7 @@ Array Matmul(const Array& a, const Array& b);
 
 // These only report.
 void CheckSameType(const Array& a, const Array& b);
+void CheckNumbers(const Array& x);
 void CheckCombinable(Combiner combiner, const Array& x);
 
 }  // namespace shapevm::rules

@@ -72,8 +72,8 @@ Array FullMask(OpCall& call, int64_t keys, DType score_type) {
   return PadAxis(mask, mask.rank() - 1, 0, keys - mask.size(-1), hidden);
 }
 
-// `scores` is [batch, key heads, queries a key head, queries, keys]. Gives nothing if no mask
-// applies.
+// Gives nothing if no mask applies. `scores` is [batch, key heads, group, queries, keys], and
+// `by_query_head` is that shape with its two head axes merged.
 std::optional<Array> Masked(OpCall& call, const Array& scores, const Shape& by_query_head) {
   const auto grouped = [&](const Array& mask) {
     return SplitAxis(BroadcastTo(mask, by_query_head), 1, scores.size(1), scores.size(2));
@@ -131,12 +131,14 @@ void AttentionRule(OpCall& call) {
                            : 1 / std::sqrt(std::max<int64_t>(key.size(3), 1));
   const double cap = call.Float("softcap");
 
-  const Array product = Matmul(grouped, Unsqueeze(SwapLastAxes(key), 2));
-  const Array scaled = (in_f64 ? Cast(product, DType::kF64) : Widen(product)) * scale;
+  // Halves are widened first, because a product can overflow them before it is scaled.
+  const Array product = Matmul(Widen(grouped), Widen(Unsqueeze(SwapLastAxes(key), 2)));
+  const Array scaled = (in_f64 ? Cast(product, DType::kF64) : product) * scale;
   const Array capped = cap > 0 ? Tanh(scaled / cap) * cap : scaled;
   const std::optional<Array> masked = Masked(call, capped, by_query_head);
   const Array probabilities = Probabilities(masked.value_or(capped), masked.has_value());
-  const Array mixed = Matmul(Cast(probabilities, value.dtype()), Unsqueeze(value, 2));
+  const Array values = Widen(Unsqueeze(value, 2));
+  const Array mixed = Matmul(Cast(probabilities, values.dtype()), values);
 
   Array y = Cast(Reshape(mixed, Join({query.sizes(0, 3), {value.size(3)}})), query.dtype());
   if (call.Operand("query").rank() == 3) {

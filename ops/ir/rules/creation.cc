@@ -46,7 +46,7 @@ void RangeRule(OpCall& call) {
   const Array step = call.Has("step") ? call.ScalarOperand("step") : Scalar(call, dtype, 1);
   CheckSameType(start, limit);
   CheckSameType(start, step);
-  CheckCombinable(Combiner::kSum, start);
+  CheckNumbers(start);
   const std::vector<double> stride = call.ReadFloats(step);
   if (call.failed()) return;
   if (stride[0] == 0) return call.Fail("step: must not be 0");

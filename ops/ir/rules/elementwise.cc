@@ -64,7 +64,7 @@ void RequireRule(OpCall& call) {
 
 void SignRule(OpCall& call) {
   const Array x = call.Operand("x");
-  CheckCombinable(Combiner::kSum, x);
+  CheckNumbers(x);
   call.Return(Where(x > 0, 1, Where(x < 0, -1, x)));
 }
 
@@ -99,8 +99,8 @@ DType PowerType(DType base, DType exponent) {
 void PowRule(OpCall& call) {
   const Array a = call.Operand("a");
   const Array b = call.Operand("b");
-  CheckCombinable(Combiner::kProduct, a);
-  CheckCombinable(Combiner::kProduct, b);
+  CheckNumbers(a);
+  CheckNumbers(b);
   if (IsFloat(a.dtype()) && b.known() && b.count() == 1 && b.rank() <= a.rank()) {
     const std::vector<double> exponent = call.ReadFloats(b);
     if (call.failed()) return;

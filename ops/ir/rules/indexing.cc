@@ -100,7 +100,7 @@ void GatherNdRule(OpCall& call) {
 // The mean of each element and its updates. Integers round down.
 Array ScatterMean(const Array& x, absl::Span<const Array> indices, const Array& updates) {
   CheckSameType(x, updates);
-  CheckCombinable(Combiner::kSum, x);
+  CheckNumbers(x);
   const auto add = [&](const Array& to, const Array& terms) {
     return Scatter({Combiner::kSum, /*unique=*/false}, to, indices, terms);
   };
@@ -192,8 +192,8 @@ void ReverseSequencesRule(OpCall& call) {
 Array Compact(const Array& wanted) {
   Builder& builder = wanted.builder();
   const int64_t count = wanted.count();
-  const Array so_far = builder.Apply(primitive::Scan{Combiner::kSum, 0, false, false}, DType::kI64,
-                                     {count}, {Cast(wanted, DType::kI64)});
+  Array so_far = builder.Apply(primitive::Scan{Combiner::kSum, 0, false, false}, DType::kI64,
+                               {count}, {Cast(wanted, DType::kI64)});
   const Dims found = builder.ReadInts(Select(so_far, 0, count - 1));
   if (builder.failed()) return so_far;
 
@@ -212,6 +212,7 @@ void NonzeroRule(OpCall& call) {
   const Array positions = Unsqueeze(Compact(wanted), 0);
   if (x.rank() == 0) return call.Return(Slice(positions, 0, 0, 0));
   std::vector<Array> rows;
+  rows.reserve(x.rank());
   for (int axis = 0; axis < x.rank(); ++axis) {
     rows.push_back(positions / ElementCount(x.sizes(axis + 1)) % x.size(axis));
   }

@@ -23,7 +23,12 @@ void LogSoftmaxRule(OpCall& call) {
   const Array x = call.FloatOperand("x", 1);
   const int axis = call.Axis("axis", x.rank());
   const Array shifted = BelowLargest(Widen(x), axis);
-  call.Return(Cast(shifted - Log(Sum(Exp(shifted), {axis})), x.dtype()));
+
+  // The largest term is 1. Summing the others without it keeps log-probabilities just below 0.
+  const Array is_largest = Equal(shifted, 0);
+  const Array ties = Sum(Cast(is_largest, shifted.dtype()), {axis}) - 1;
+  const Array others = Sum(Where(is_largest, 0, Exp(shifted)), {axis}) + ties;
+  call.Return(Cast(shifted - Unary(ScalarOp::kLog1p, others), x.dtype()));
 }
 
 void HardmaxRule(OpCall& call) {

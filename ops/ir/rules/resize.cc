@@ -99,7 +99,11 @@ std::vector<Stretch> ReadStretches(OpCall& call, const Array& x) {
     stretch.roi_start = roi[i];
     stretch.roi_end = roi[axes.size() + i];
   }
-  sizes.empty() ? ApplyScales(call, scales, stretches) : ApplySizes(call, sizes, stretches);
+  if (sizes.empty()) {
+    ApplyScales(call, scales, stretches);
+  } else {
+    ApplySizes(call, sizes, stretches);
+  }
   std::erase_if(stretches, [](const Stretch& stretch) { return stretch.ChangesNothing(); });
   return stretches;
 }

@@ -117,6 +117,7 @@ TEST_F(RecorderTest, DestinationsGetCopiesOfInputsConstantsAndRepeats) {
   const Value y = Call("neg", {x});
   const std::vector<Tensor> results = Return({x, Constant("i8[] 7"), y, y}).value();
   std::vector<std::string> texts;
+  texts.reserve(results.size());
   for (const Tensor& result : results) texts.push_back(FormatTensor(result));
   EXPECT_THAT(texts, ElementsAre("i8[2] 4 5", "i8[] 7", "i8[2] -4 -5", "i8[2] -4 -5"));
   EXPECT_EQ(regions().size(), 1);

@@ -38,6 +38,7 @@ absl::StatusOr<std::vector<Tensor>> Compute(const Case& test, Mode mode, int res
   }
   ASSIGN_OR_RETURN(const auto results, harness.Try(test.call, operands, result_count));
   std::vector<Value> values;
+  values.reserve(results.size());
   for (const Object& result : results) values.push_back(std::get<Value>(result));
   return harness.Return(values);
 }
@@ -252,6 +253,7 @@ TEST(RulesTest, Normalization) {
        "-1.8 | f32[2] 1.15 4.05"},
       {"standardize", "f32[2,2,2] 0 2 -3 2 -1 3 -1 2 | i64[2] 0 2",
        "f32[2,2,2] -0.63246 0.63246 -1.4142 0.94281 -1.2649 1.2649 -0.4714 0.94281"},
+      {"log_softmax", "f32[2,2] 3 3 nan 0", "f32[2,2] -0.69315 -0.69315 nan nan"},
       {"hardmax", "f32[3] 1 3 3", "f32[3] 0 1 0"},
       {"rms_norm", "f16[2] 10000 10000", "f16[2] 1 1"},
       {"layer_norm epsilon=0", "f32[2] 10000 10001", "f32[2] -1 1"},
@@ -357,7 +359,8 @@ TEST(RulesTest, Resizing) {
        "f32[1,1,2,3] 15.483 18.233 20.983 41.017 43.767 46.517"},
       {"resize mode=cubic antialias=1 exclude_outside=1 cubic_a=-0.5",
        "f32[1,1,7,9] |  | i64[4] 1 1 2 3", "f32[1,1,2,3] 13.733 16.667 19.6 42.4 45.333 48.267"},
-      {"resize coordinates=asymmetric rounding=floor", "i8[10] | f32[1] 0.7", "i8[7] 0 1 2 4 5 7 8"},
+      {"resize coordinates=asymmetric rounding=floor", "i8[10] | f32[1] 0.7",
+       "i8[7] 0 1 2 4 5 7 8"},
       {"resize aspect=fit", "i8[2,4] | | i64[2] 2 2", "i8[1,2] 0 2"},
       {"resize mode=linear", "u8[2] 0 255 | f32[1] 2", "u8[4] 0 64 191 255"},
       {"resize mode=linear coordinates=crop fill=9", "f32[3] | | i64[1] 3 | f32[2] 0.25 1.25",
@@ -390,6 +393,7 @@ TEST(RulesTest, Attention) {
        "-1 2 -1 2", "f32[1,2,4] -1.6605 1.0093 -0.9998 1.9996 -1.0034 1.9948 -0.33952 0.67905"},
       {"attention", "f32[1,1,2,1] | f32[1,1,2,1] | f32[1,1,2,1] 5 6 | bool[2,1] 1 0",
        "f32[1,1,2,1] 5 0"},
+      {"attention", "f16[1,1,1,1] 300 | f16[1,1,2,1] 300 299 | f16[1,1,2,1] 5 6", "f16[1,1,1,1] 5"},
       {"rotary_embedding", "f32[1,1,1,4] | f32[1,1,2] 0 1 | f32[1,1,2] 1 0",
        "f32[1,1,1,4] -2 1 0 3"},
       {"rotary_embedding heads=1 interleaved=1 rotary_size=2",
@@ -446,6 +450,12 @@ TEST(RulesTest, ErrorsNameTheCause) {
 }
 
 // clang-format on
+
+TEST(RulesTest, LogSoftmaxKeepsLogProbabilitiesJustBelowZero) {
+  Harness harness;
+  const Value y = harness.Call("log_softmax", {harness.Argument("f32[3] 0 -18 -18")});
+  EXPECT_EQ(harness.Elements(y), "f32[3] -3.046e-08 -18 -18");
+}
 
 }  // namespace
 }  // namespace shapevm
