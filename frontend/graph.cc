@@ -65,6 +65,11 @@ absl::StatusOr<Register> GraphImporter::Load(DType dtype, const Shape& shape,
   return code_.LoadConstant(model_.module().AddConstant(std::move(constant)));
 }
 
+absl::StatusOr<Register> GraphImporter::LoadIntegers(absl::Span<const int64_t> values) {
+  return Load(DType::kI64, {std::ssize(values)},
+              {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t)});
+}
+
 // The values are scattered into zeros at run time, where the memory limit applies.
 absl::StatusOr<Register> GraphImporter::Load(const SparseTensorProto& tensor) {
   if (!IsValidShape(tensor.dims)) {
@@ -72,15 +77,16 @@ absl::StatusOr<Register> GraphImporter::Load(const SparseTensorProto& tensor) {
   }
   ASSIGN_OR_RETURN(const Register values, Load(tensor.values));
   ASSIGN_OR_RETURN(Register indices, Load(tensor.indices));
-  const NodeProto no_node;
-  Lowering emit(*this, no_node, {}, {});
-  const Register shape = emit.Vector(tensor.dims);
-  Register zeros = emit.Op("full", {shape, emit.Op("cast_like", {emit.Scalar(0), values})});
+  ASSIGN_OR_RETURN(const Register shape, LoadIntegers(tensor.dims));
+  ASSIGN_OR_RETURN(const Register zero, LoadIntegers({0}));
+  Register dense = code_.CallOp("full", {shape, code_.CallOp("cast_like", {zero, values})});
   if (tensor.indices.dims.size() == 1) {  // Row-major positions rather than coordinates.
-    zeros = emit.Op("reshape", {zeros, emit.Vector({-1})});
-    indices = emit.Op("unsqueeze", {indices, emit.Vector({1})});
+    ASSIGN_OR_RETURN(const Register last, LoadIntegers({-1}));
+    dense = code_.CallOp("reshape", {dense, last});
+    indices = code_.CallOp("unsqueeze", {indices, last});
   }
-  return emit.Reshape(emit.Op("scatter_nd", {zeros, indices, values}), shape);
+  dense = code_.CallOp("scatter_nd", {dense, indices, values});
+  return code_.CallOp("reshape", {dense, shape}, {{"literal_zero", 1}});
 }
 
 absl::StatusOr<Attributes> GraphImporter::ResolveAttributes(const NodeProto& node) const {

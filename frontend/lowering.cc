@@ -148,8 +148,7 @@ Register Lowering::Scalar(int64_t value) {
 }
 
 Register Lowering::Vector(absl::Span<const int64_t> values) {
-  return Check(
-      graph_.Load(DType::kI64, {std::ssize(values)}, BytesOf(values.data(), values.size())));
+  return Check(graph_.LoadIntegers(values));
 }
 
 Register Lowering::Boolean(bool value) {

@@ -85,6 +85,12 @@ def test_attention_over_many_batches_or_heads(run, batch, heads):
     assert_same(run(*single("Attention", *operands, opset=23)), [expected], 5e-3, 5e-3)
 
 
+def test_attention_scales_halves_before_they_can_overflow(run):
+    large, value = np.full((1, 1, 2, 64), 40, np.float16), noise(1, 1, 2, 8, dtype=np.float16)
+    expected = np.repeat(value.mean(2, keepdims=True), 2, 2)
+    assert_same(run(*single("Attention", large, large, value, opset=23)), [expected], 1e-3, 1e-3)
+
+
 @pytest.mark.parametrize("additive", [False, True])
 def test_attention_gives_zeros_for_rows_that_see_no_key(run, additive):
     operands = [noise(2, 2, 5, 4, seed=seed) for seed in range(3)]

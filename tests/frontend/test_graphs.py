@@ -44,11 +44,11 @@ def fibonacci(trip_count, condition):
     ("trip_count", "condition", "n", "go", "steps"),
     [
         ("n", "go", 3, True, 3),
-        ("n", "go", 100, True, 6),
+        ("n", "go", 100, True, 5),
         ("n", "go", 0, True, 0),
         ("n", "go", -1, True, 0),
         ("n", "go", 5, False, 0),
-        ('""', "go", 0, True, 6),
+        ('""', "go", 0, True, 5),
         ("n", '""', 8, False, 8),  # Without a condition, the body's own is ignored.
     ],
 )

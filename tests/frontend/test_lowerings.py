@@ -109,6 +109,12 @@ def test_every_form_of_constant(run_cpu, attribute, value, expected):
     assert_same(run_cpu(*single("Constant", **{attribute: value})), [expected])
 
 
+def test_an_initializer_may_be_sparse(run_cpu):
+    model = wrap([], {}, ["values"])
+    model.graph.sparse_initializer.append(sparse([0, 4]))
+    assert_same(run_cpu(model), [f32([[5, 0, 0], [0, 7, 0]])])
+
+
 @pytest.mark.parametrize(
     ("case", "message"),
     [
