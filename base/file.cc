@@ -7,6 +7,8 @@
 
 #include <array>
 #include <cerrno>
+#include <climits>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/status.h"
@@ -45,16 +47,37 @@ absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string&
   return SharedBytes::Own(std::move(bytes));
 }
 
-bool WriteAll(const Descriptor& file, absl::Span<const absl::string_view> pieces) {
-  if (file.get() < 0) return false;
+bool WriteAll(int file, absl::Span<const absl::string_view> pieces) {
+  if (file < 0) return false;
   for (absl::string_view piece : pieces) {
     while (!piece.empty()) {
-      const ssize_t count = write(file.get(), piece.data(), piece.size());
+      const ssize_t count = write(file, piece.data(), piece.size());
       if (count < 0 && errno != EINTR) return false;
       if (count > 0) piece.remove_prefix(count);
     }
   }
   return true;
+}
+
+// Standard output or standard error, if that is the file, or else -1.
+int StandardStream(const struct stat& file) {
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat info {};
+    if (fstat(stream, &info) == 0 && info.st_dev == file.st_dev && info.st_ino == file.st_ino)
+      return stream;
+  }
+  return -1;
+}
+
+absl::Status Replace(const std::string& path, const std::string& target, mode_t mode,
+                     absl::Span<const absl::string_view> pieces) {
+  const std::string draft = absl::StrCat(target, ".", gettid(), ".tmp");
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
+  if (WriteAll(file.get(), pieces) && rename(draft.c_str(), target.c_str()) == 0)
+    return absl::OkStatus();
+  absl::Status error = LastError("write", path);
+  unlink(draft.c_str());
+  return error;
 }
 
 }  // namespace
@@ -78,17 +101,20 @@ absl::StatusOr<SharedBytes> MapFile(const std::string& path) {
 }
 
 absl::Status WriteFile(const std::string& path, absl::Span<const absl::string_view> pieces) {
-  // A pipe or a device cannot be replaced, so it is written directly.
   struct stat info {};
-  const bool direct = stat(path.c_str(), &info) == 0 && !S_ISREG(info.st_mode);
-  const std::string draft = direct ? path : absl::StrCat(path, ".", gettid(), ".tmp");
-  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (WriteAll(file, pieces) && (direct || rename(draft.c_str(), path.c_str()) == 0)) {
-    return absl::OkStatus();
+  if (lstat(path.c_str(), &info) != 0) return Replace(path, path, 0666, pieces);
+
+  const bool exists = stat(path.c_str(), &info) == 0;
+  if (const int stream = exists ? StandardStream(info) : -1; stream >= 0) {
+    return WriteAll(stream, pieces) ? absl::OkStatus() : LastError("write", path);
   }
-  absl::Status error = LastError("write", path);
-  if (!direct) unlink(draft.c_str());
-  return error;
+  std::array<char, PATH_MAX> target;
+  if (exists && S_ISREG(info.st_mode) && realpath(path.c_str(), target.data()) != nullptr) {
+    return Replace(path, target.data(), info.st_mode & ACCESSPERMS, pieces);
+  }
+  // A pipe, a device, or a link to nothing yet.
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  return WriteAll(file.get(), pieces) ? absl::OkStatus() : LastError("write", path);
 }
 
 }  // namespace shapevm

@@ -22,7 +22,8 @@ struct SharedBytes {
 absl::StatusOr<SharedBytes> MapFile(const std::string& path);
 
 // Writes the pieces one after another. A regular file is replaced only once it is complete, so a
-// failure loses nothing, and `pieces` may be mapped from `path` itself.
+// failure loses nothing, and `pieces` may be mapped from `path` itself. A symbolic link is
+// followed, and stays.
 absl::Status WriteFile(const std::string& path, absl::Span<const absl::string_view> pieces);
 
 }  // namespace shapevm
