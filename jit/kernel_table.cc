@@ -38,6 +38,7 @@ class KernelTable::State {
   State(std::shared_ptr<const Context> context, KernelTableOptions options)
       : context_(std::move(context)),
         log_(std::move(options.log)),
+        on_compile_(std::move(options.on_compile)),
         dump_directory_(cache::OptionOrEnvironment(options.dump_directory, "SHAPEVM_DUMP_DIR")),
         threads_(options.compile_threads > 0 ? options.compile_threads : CpuQuota()),
         compiler_(context_->target().architecture,
@@ -120,6 +121,10 @@ class KernelTable::State {
     }
     Log(LogLevel::kInfo,
         absl::StrFormat("compiled %s in %.0f ms: %s", job.Name(), time.count(), reason));
+    if (on_compile_) {
+      const std::lock_guard lock(log_mutex_);
+      on_compile_(job.Name(), time.count());
+    }
 
     KernelOrError kernel = Kernel::Load(context_, cubin, job.source->entry);
     if (kernel.ok()) cache_.Put(key, cubin);
@@ -144,6 +149,7 @@ class KernelTable::State {
 
   const std::shared_ptr<const Context> context_;
   const LogSink log_;
+  const decltype(KernelTableOptions::on_compile) on_compile_;
   std::mutex log_mutex_;
   const std::string dump_directory_;
   std::atomic<bool> dump_warned_ = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,7 +20,10 @@ struct KernelTableOptions {
   std::string nvrtc_library;   // Empty: SHAPEVM_NVRTC_LIBRARY, or else a search.
   std::string dump_directory;  // Receives each kernel's source. Empty: SHAPEVM_DUMP_DIR, or none.
   int compile_threads = 0;     // 0: the process's CPU quota.
-  LogSink log;                 // Called by one thread at a time.
+  LogSink log;                 // Called by one thread at a time, as is the next.
+
+  // Hears of each compile as it ends.
+  std::function<void(const std::string& kernel, double milliseconds)> on_compile;
 };
 
 struct KernelStats {

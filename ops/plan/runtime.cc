@@ -7,6 +7,11 @@ namespace shapevm {
 absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
   ASSIGN_OR_RETURN(auto context, jit::Context::Open(options.ordinal, options.driver_library));
   RETURN_IF_ERROR(jit::LowerLimits(context->target(), options.plan.limits).status());
+  if (options.trace) {
+    options.kernels.on_compile = [trace = options.trace](const std::string& kernel, double ms) {
+      trace({TraceEvent::Kind::kCompile, kernel, NowMicroseconds() - 1e3 * ms, 1e3 * ms});
+    };
+  }
   return std::shared_ptr<Runtime>(new Runtime(std::move(options), std::move(context)));
 }
 

@@ -28,7 +28,7 @@ inline double NowMicroseconds() {
   return std::chrono::duration<double, std::micro>(now).count();
 }
 
-// Called on the thread that runs an executor.
+// May be called from any thread.
 using TraceSink = std::function<void(const TraceEvent& event)>;
 
 }  // namespace shapevm

@@ -1,8 +1,10 @@
 // vmc: converts a model to bytecode or assembly, and shows the launches that it would make.
+#include <filesystem>
 #include <optional>
 
 #include "base/status.h"
 #include "bindings/c/load.h"
+#include "cache/environment.h"
 #include "tools/model_flags.h"
 #include "tools/vmc/plan.h"
 #include "vm/assembly.h"
@@ -44,12 +46,27 @@ absl::Status Validate(const CompileFlags& flags) {
   return absl::OkStatus();
 }
 
+// Writes each launch's source to SHAPEVM_DUMP_DIR, if that is set.
+absl::Status DumpSources(absl::Span<const PlannedLaunch> launches) {
+  const std::string folder = cache::OptionOrEnvironment("", "SHAPEVM_DUMP_DIR");
+  if (folder.empty()) return absl::OkStatus();
+  std::error_code ignored;  // The write reports it.
+  std::filesystem::create_directories(folder, ignored);
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const jit::KernelSource& source = launches[i].source;
+    RETURN_IF_ERROR(
+        WriteFile(absl::StrCat(folder, "/", i, "-", source.entry, ".cu"), {source.text}));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Run(const CompileFlags& flags) {
   ASSIGN_OR_RETURN(const auto module, c::LoadModuleFile(flags.model.path));
   if (!flags.output_path.empty()) RETURN_IF_ERROR(vm::WriteBytecode(*module, flags.output_path));
   if (flags.disassemble) Print(vm::Disassemble(*module));
   if (flags.plan) {
     ASSIGN_OR_RETURN(const auto launches, PlanCall(module, flags.model, *flags.target));
+    RETURN_IF_ERROR(DumpSources(launches));
     Print(PlanJson(launches));
   }
   return absl::OkStatus();
