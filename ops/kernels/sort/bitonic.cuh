@@ -14,7 +14,7 @@ class BitonicSort {
 #pragma unroll
     for (int i = 0; i < kItems; i += Kernel::kVector) {
       Key keys[Kernel::kVector];
-      const Index column = tile.first + Tile::Place(i);
+      const Index column = tile.Column(i);
       row.LoadKeys(column, keys);
 #pragma unroll
       for (int j = 0; j < Kernel::kVector; ++j) items_[i + j] = Entry::Of(keys[j], column + j);
@@ -89,22 +89,23 @@ class BitonicSort {
   template <bool kMirrored>
   DEVICE void CompareWithMember(int mask, int top_bit) {
     const bool keeps_worse = (Thread() & top_bit) != 0;
-    const auto compare_all = [&](auto fetch) {
-#pragma unroll
-      for (int i = 0; i < kItems / 2; ++i) {
-        const int mirror = kItems - 1 - i;
-        const Entry first = fetch(kMirrored ? mirror : i);
-        const Entry second = fetch(kMirrored ? i : mirror);
-        items_[i] = Either(first.Beats(items_[i]) != keeps_worse, first, items_[i]);
-        items_[mirror] =
-            Either(second.Beats(items_[mirror]) != keeps_worse, second, items_[mirror]);
-      }
-    };
     if (Kernel::kTeam <= kWarpSize || mask < kWarpSize) {
-      compare_all([&](int i) { return ShuffleXor(items_[i], mask); });
+      CompareAll<kMirrored>(keeps_worse, [&](int i) { return ShuffleXor(items_[i], mask); });
     } else {
       Share();
-      compare_all([&](int i) { return Shared()[Thread() ^ mask][i]; });
+      CompareAll<kMirrored>(keeps_worse, [&](int i) { return Shared()[Thread() ^ mask][i]; });
+    }
+  }
+
+  template <bool kMirrored, typename Fetch>
+  DEVICE void CompareAll(bool keeps_worse, Fetch fetch) {
+#pragma unroll
+    for (int i = 0; i < kItems / 2; ++i) {
+      const int mirror = kItems - 1 - i;
+      const Entry first = fetch(kMirrored ? mirror : i);
+      const Entry second = fetch(kMirrored ? i : mirror);
+      items_[i] = Either(first.Beats(items_[i]) != keeps_worse, first, items_[i]);
+      items_[mirror] = Either(second.Beats(items_[mirror]) != keeps_worse, second, items_[mirror]);
     }
   }
 

@@ -2,6 +2,7 @@
 #include "base/math.h"
 #include "ops/kernels/emitter.h"
 #include "ops/kernels/sort/tiling.h"
+#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -56,8 +57,12 @@ Kernel Emit(const Job& job, const family::Sort& sort, const SortStage& stage, in
   emitter.Constant("kTeam", stage.team);
   emitter.Constant("kItems", stage.items);
   emitter.Constant("kCapacity", stage.capacity);
-  return std::move(emitter).Finish(CeilDiv(sort.rows * stage.runs(), stage.threads / stage.team),
-                                   stage.threads, stage.shared_bytes);
+  const int64_t blocks = CeilDiv(sort.rows * stage.runs(), stage.threads / stage.team);
+  Kernel kernel = std::move(emitter).Finish(blocks, stage.threads, stage.shared_bytes);
+  // Left to itself, the compiler spills keys to fit more blocks.
+  if (stage.kind == Kind::kSelect)
+    kernel.blocks_per_sm = std::min(8, Tune("K_SM", 768) / stage.threads);
+  return kernel;
 }
 
 }  // namespace

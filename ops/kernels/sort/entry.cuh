@@ -102,11 +102,12 @@ struct Tile {
   static DEVICE int Team() { return threadIdx.x / Kernel::kTeam; }
   static DEVICE int Member() { return threadIdx.x % Kernel::kTeam; }
 
-  // The place in the tile from which this thread loads an item.
-  static DEVICE int Place(int item) {
-    constexpr int kVector = Kernel::kVector;
-    return (item / kVector * Kernel::kTeam + Member()) * kVector + item % kVector;
+  // A thread loads an item from its own first place in the tile, plus the item's offset.
+  static DEVICE int FirstPlace() { return Member() * Kernel::kVector; }
+  static DEVICE int Offset(int item) {
+    return item / Kernel::kVector * Kernel::kTeam * Kernel::kVector + item % Kernel::kVector;
   }
+  DEVICE Index Column(int item) const { return first + FirstPlace() + Offset(item); }
 
   static DEVICE void Sync() { Kernel::kTeam <= kWarpSize ? SyncWarp() : SyncBlock(); }
 

@@ -23,20 +23,14 @@ class Selection {
 
   DEVICE void Run() {
 #pragma unroll
-    for (int i = 0; i < kItems; i += Kernel::kVector)
-      row_.LoadKeys(tile_.first + Tile::Place(i), &keys_[i]);
+    for (int i = 0; i < kItems; i += Kernel::kVector) row_.LoadKeys(tile_.Column(i), &keys_[i]);
     if (Tile::Member() == 0) shared_.count = 0;
 
     const auto [low, high] = Bounds();
-    const Cut cut{low, Tile::kSize};
-    const int own = CountOwn(cut);
-    int count = TeamSum(own);
-    if (count <= Kernel::kCapacity) {
-      Collect(cut, own);
-    } else {
-      const Cut tight = Tighten(low, high, count);
-      Collect(tight, CountOwn(tight));
-    }
+    u32 admitted = AtLeast(low);
+    int count = TeamCount(admitted);
+    if (count > Kernel::kCapacity) Tighten(low, high, admitted, count);
+    Collect(admitted);
     Rank(count);
   }
 
@@ -59,26 +53,24 @@ class Selection {
     u32 count;
   };
 
-  // Admits the entries above `key`, and those equal to it that lie before `end`.
-  struct Cut {
-    Key key;
-    int end;
-  };
-
-  DEVICE bool Admits(Cut cut, int item) const {
-    if (cut.end == Tile::kSize || Tile::Place(item) < cut.end) return keys_[item] >= cut.key;
-    return keys_[item] > cut.key;
-  }
-
-  DEVICE int CountOwn(Cut cut) const {
-    int count = 0;
+  // Sets of this thread's items are masks.
+  DEVICE u32 AtLeast(Key bound) const {
+    u32 items = 0;
 #pragma unroll
-    for (int i = 0; i < kItems; ++i) count += Admits(cut, i);
-    return count;
+    for (int i = 0; i < kItems; ++i) items |= keys_[i] >= bound ? 1u << i : 0;
+    return items;
   }
 
-  DEVICE int TeamSum(int own) {
-    u32 sum = WarpSum(own);
+  // Those whose place in the tile is before `end`.
+  static DEVICE u32 Before(u32 end) {
+    constexpr int kVector = Kernel::kVector;
+    constexpr int kStride = Kernel::kTeam * kVector;
+    const int in_last = Min(Max(int(end % kStride) - Tile::FirstPlace(), 0), kVector);
+    return u32((u64(1) << (end / kStride * kVector + in_last)) - 1);
+  }
+
+  DEVICE int TeamCount(u32 items) {
+    u32 sum = WarpSum(CountBits(items));
     if constexpr (kWarps > 1) {
       u32(&sums)[kWarps] = shared_.sums[turn_ ^= 1];
       if (Lane() == 0) sums[Warp()] = sum;
@@ -110,37 +102,41 @@ class Selection {
     return range;
   }
 
-  // Finds a cut that admits at least k entries and no more than fit, and updates their count.
-  DEVICE Cut Tighten(Key low, Key high, int& count) {
+  // Narrows the admitted items down to at least k and no more than fit: by key, and then by place.
+  DEVICE void Tighten(Key low, Key high, u32& admitted, int& count) {
+    u32 above = 0;  // Those above `high`.
     // The first probe asks whether ties with `low` are all that is wrong.
     for (Key probe = low + 1; low < high; probe = high - (high - low) / 2) {
-      const int admitted = TeamSum(CountOwn({probe, Tile::kSize}));
-      if (admitted < kernel_.kept) {
+      const u32 items = AtLeast(probe);
+      count = TeamCount(items);
+      if (count < kernel_.kept) {
         high = probe - 1;
-        continue;
+        above = items;
+      } else {
+        low = probe;
+        admitted = items;
+        if (count <= Kernel::kCapacity) return;
       }
-      low = probe;
-      count = admitted;
-      if (count <= Kernel::kCapacity) return {low, Tile::kSize};
     }
 
+    const u32 with_ties = admitted;
     int too_few = 0;
     int too_many = Tile::kSize;
-    while (true) {
-      const Cut cut{low, (too_few + too_many) / 2};
-      count = TeamSum(CountOwn(cut));
-      if (count >= kernel_.kept && count <= Kernel::kCapacity) return cut;
-      (count < kernel_.kept ? too_few : too_many) = cut.end;
-    }
+    do {
+      const int end = (too_few + too_many) / 2;
+      admitted = above | (with_ties & Before(end));
+      count = TeamCount(admitted);
+      (count < kernel_.kept ? too_few : too_many) = end;
+    } while (count < kernel_.kept || count > Kernel::kCapacity);
   }
 
-  DEVICE void Collect(Cut cut, int own) const {
+  DEVICE void Collect(u32 admitted) const {
     SyncWarp();  // The count is zero by now.
-    if (own > 0) {
-      Entry* next = &shared_.candidates[AtomicAdd<u32>(&shared_.count, own)];
+    if (admitted != 0) {
+      Entry* next = &shared_.candidates[AtomicAdd<u32>(&shared_.count, CountBits(admitted))];
 #pragma unroll
       for (int i = 0; i < kItems; ++i) {
-        if (Admits(cut, i)) *next++ = Entry::Of(keys_[i], tile_.first + Tile::Place(i));
+        if (admitted >> i & 1) *next++ = Entry::Of(keys_[i], tile_.Column(i));
       }
     }
     Tile::Sync();
