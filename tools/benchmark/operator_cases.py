@@ -1,0 +1,168 @@
+"""The single operators that operators.py times."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Inputs = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    target_us: float  # On an H100.
+    inputs: Callable[[], Inputs]
+    assembly: str  # Statements, joined by "; ", that compute the outputs.
+    peer: Callable[..., Tensor | tuple[Tensor, ...]]
+    outputs: tuple[str, ...] = ("out",)
+    tolerance: float | None = None  # By the result's type, unless given.
+
+    # For where the peer, run in a wider type, does not define the result.
+    reference: Callable[..., Tensor | tuple[Tensor, ...]] | None = None
+
+
+def uniform(*shape: int) -> Tensor:
+    return torch.rand(*shape, device="cuda")
+
+
+def normal(*shape: int, scale: float = 1) -> Tensor:
+    return torch.randn(*shape, device="cuda") * scale
+
+
+def half(*shape: int, scale: float = 1) -> Tensor:
+    return normal(*shape, scale=scale).half()
+
+
+def top_k(name: str, target_us: float, make: Callable[[], Tensor], k: int) -> Case:
+    def stable(x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(part[..., :k] for part in x.sort(descending=True, stable=True))
+
+    return Case(
+        "origin",
+        f"top-k f32 {name}, k={k}",
+        target_us,
+        lambda: {"x": make()},
+        f"out, indices = topk(x, {k})",
+        lambda x: tuple(x.topk(k)),
+        outputs=("out", "indices"),
+        tolerance=0,
+        reference=stable,
+    )
+
+
+ORIGIN = [
+    top_k("(60,1000,1000)", 100, lambda: uniform(60, 1000, 1000), 10),
+    top_k("(60,1000,1000) sorted", 400, lambda: uniform(60, 1000, 1000).sort()[0], 10),
+    top_k("(60,1000,1000) of 3 values", 400, lambda: (uniform(60, 1000, 1000) * 3).floor(), 10),
+    top_k("(60,1000,1000) all equal", 400, lambda: uniform(60, 1000, 1000) * 0, 10),
+    top_k("(64,128256)", 40, lambda: uniform(64, 128256), 50),
+    top_k("(64,128256) sorted", 160, lambda: uniform(64, 128256).sort()[0], 50),
+    top_k("(64,128256) of 3 values", 160, lambda: (uniform(64, 128256) * 3).floor(), 50),
+    Case(
+        "origin",
+        "sort f32 (16384,1024)",
+        290,
+        lambda: {"x": uniform(16384, 1024)},
+        "out = sort(x)",
+        lambda x: x.sort()[0],
+        tolerance=0,
+    ),
+    Case(
+        "origin",
+        "cumprod f32 (100800,300), axis 1",
+        87,
+        lambda: {"x": 1 + normal(100800, 300, scale=0.02)},
+        "out = cumprod(x, 1)",
+        lambda x: x.cumprod(1),
+    ),
+    Case(
+        "origin",
+        "cumsum f32 (67108864)",
+        235,
+        lambda: {"x": uniform(1 << 26)},
+        "out = cumsum(x, 0)",
+        lambda x: x.cumsum(0),
+    ),
+    Case(
+        "origin",
+        "cumsum f32 (16384,4096), axis 0",
+        250,
+        lambda: {"x": uniform(16384, 4096)},
+        "out = cumsum(x, 0)",
+        lambda x: x.cumsum(0),
+    ),
+    Case(
+        "origin",
+        "adaptive average pool f32 (128,256,56,56) to 5x5",
+        170,
+        lambda: {"x": uniform(128, 256, 56, 56)},
+        "out = adaptive_avg_pool(x, [5, 5])",
+        lambda x: functional.adaptive_avg_pool2d(x, 5),
+    ),
+]
+
+FUSED = [
+    Case(
+        "fused",
+        "gelu(x+bias)*y f16 (8192,8192)",
+        140,
+        lambda: {"x": half(8192, 8192), "bias": half(8192), "y": half(8192, 8192)},
+        "x = add(x, bias); x = gelu(x); out = mul(x, y)",
+        lambda x, bias, y: functional.gelu(x + bias) * y,
+    ),
+    Case(
+        "fused",
+        "softmax f16 (65536,1024)",
+        96,
+        lambda: {"x": half(65536, 1024)},
+        "out = softmax(x)",
+        lambda x: x.softmax(-1),
+    ),
+    Case(
+        "fused",
+        "softmax f32 (256,128256)",
+        140,
+        lambda: {"x": normal(256, 128256)},
+        "out = softmax(x)",
+        lambda x: x.softmax(-1),
+    ),
+    Case(
+        "fused",
+        "layer_norm(x+y) f16 (65536,768)",
+        106,
+        lambda: {"x": half(65536, 768), "y": half(65536, 768), "w": half(768), "b": half(768)},
+        "x = add(x, y); out = layer_norm(x, w, b)",
+        lambda x, y, w, b: functional.layer_norm(x + y, (768,), w, b),
+    ),
+    Case(
+        "fused",
+        "sum f32 (16384,4096), axis 0",
+        97,
+        lambda: {"x": uniform(16384, 4096)},
+        "out = reduce_sum(x, 0)",
+        lambda x: x.sum(0),
+    ),
+    Case(
+        "fused",
+        "sum f32 (5000000,13), axis 1",
+        102,
+        lambda: {"x": uniform(5000000, 13)},
+        "out = reduce_sum(x, 1)",
+        lambda x: x.sum(1),
+    ),
+    Case(
+        "fused",
+        "transpose f32 (8191,8193)",
+        235,
+        lambda: {"x": uniform(8191, 8193)},
+        "out = transpose(x)",
+        lambda x: x.t().contiguous(),
+        tolerance=0,
+    ),
+]
+
+CASES = ORIGIN + FUSED
