@@ -60,15 +60,19 @@ DEVICE T LookBack(Link<T>* chain, Index tile, T own_total) {
     }
   }
 
+  // What lies before the nearest running total is already in it.
+  bool superseded = false;
+#pragma unroll
+  for (int i = kDepth - 1; i >= 0; --i) {
+    if (superseded || is_running[i] >> lane > 1) values[i] = Combiner::Identity();
+    superseded |= is_running[i] != 0;
+  }
   T before = Combiner::Identity();
 #pragma unroll
   for (int i = 0; i < kDepth; ++i) {
-    if (i + 1 < kDepth && Ballot(is_running[(i + 1) % kDepth] == 0) == 0) continue;
 #pragma unroll
-    for (int j = 0; j < kLanes; ++j) {
-      const T value = Shuffle(values[i], first_lane + j);
-      before = is_running[i] >> j & 1 ? value : Combiner::Join(before, value);
-    }
+    for (int j = 0; j < kLanes; ++j)
+      before = Combiner::Join(before, Shuffle(values[i], first_lane + j));
   }
   if (lane == 0) chain[tile].Publish(Link<T>::kRunningTotal, Combiner::Join(before, own_total));
   return before;
