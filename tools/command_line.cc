@@ -23,7 +23,7 @@ constexpr int kWrongUsage = 2;
 
 int Finish(absl::Status status) {
   if (status.ok() && (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)) {
-    status = absl::ErrnoToStatus(errno, "cannot write to standard output");
+    status = absl::UnknownError("cannot write to standard output: it is closed or full");
   }
   if (status.ok()) return 0;
   Notify(status.message());
@@ -148,7 +148,10 @@ void Notify(absl::string_view message) {
   std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, Printable(message).c_str());
 }
 
-void Print(absl::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+void Print(absl::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);  // Keeps its order with notices, and with files that are stdout too.
+}
 
 std::string Printable(absl::string_view text) {
   std::string result;

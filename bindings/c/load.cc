@@ -1,9 +1,11 @@
 #include "bindings/c/load.h"
 
+#include <algorithm>
 #include <array>
 #include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
@@ -63,6 +65,12 @@ const char* Recognize(absl::string_view bytes) {
   return nullptr;
 }
 
+bool IsText(absl::string_view bytes) {
+  return std::ranges::none_of(bytes.substr(0, 256), [](char byte) {
+    return absl::ascii_iscntrl(byte) && !absl::ascii_isspace(byte);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModule(
@@ -73,8 +81,14 @@ absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModule(
   if (vm::IsBytecode(bytes.view)) return vm::ReadBytecode(bytes);
   if (vm::IsAssembly(bytes.view)) return vm::Assemble(bytes.view);
   if (onnx::LooksLikeModel(bytes.view)) return onnx::Import(bytes, path);
-  return Invalid("not a model: expected ShapeVM bytecode, assembly or ONNX, but it starts with ",
-                 vm::Quote(bytes.view.substr(0, 16)));
+
+  constexpr absl::string_view kUnknown = "not a model: expected ShapeVM bytecode, assembly or ONNX";
+  // Text may be assembly with a mistake in its first word, which the assembler can point to.
+  if (IsText(bytes.view)) {
+    return Invalid(kUnknown, "; as assembly, ", vm::Assemble(bytes.view).status().message());
+  }
+  return Invalid(kUnknown, ", but it starts with \"", absl::CHexEscape(bytes.view.substr(0, 8)),
+                 "\"");
 }
 
 absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModuleFile(const std::string& path) {

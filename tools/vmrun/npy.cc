@@ -120,9 +120,9 @@ absl::StatusOr<Array> ReadNpy(const SharedBytes& file) {
   absl::string_view bytes = file.view;
   ASSIGN_OR_RETURN(const absl::string_view header, TakeHeader(bytes));
   ASSIGN_OR_RETURN(const absl::string_view type_text, FindValue(header, "descr"));
+  ASSIGN_OR_RETURN(const ElementType type, ParseType(type_text));
   ASSIGN_OR_RETURN(const absl::string_view order_text, FindValue(header, "fortran_order"));
   ASSIGN_OR_RETURN(const absl::string_view shape_text, FindValue(header, "shape"));
-  ASSIGN_OR_RETURN(const ElementType type, ParseType(type_text));
   ASSIGN_OR_RETURN(const Sizes shape, ParseShape(shape_text));
   const bool column_major = absl::StartsWith(order_text, "True");
   if (!column_major && !absl::StartsWith(order_text, "False")) {

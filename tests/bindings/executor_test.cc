@@ -1,0 +1,260 @@
+// Runs and transfers, on every device.
+#include <cstddef>
+#include <thread>
+
+#include "tests/bindings/fixture.h"
+
+namespace shapevm::test {
+namespace {
+
+class Executor : public DeviceTest {
+ protected:
+  Floats a_ = {1, 2, 3, 4, 5, 6};
+  Floats b_ = {10, 20, 30, 40, 50, 60};
+  const Floats sum_ = {11, 22, 33, 44, 55, 66};
+  const Floats product_ = {10, 40, 90, 160, 250, 360};
+  TensorHandle host_a_ = Wrap(a_, {2, 3});
+  TensorHandle host_b_ = Wrap(b_, {2, 3});
+};
+
+TEST_P(Executor, AllocatesOutputsOnTheHostThatOutliveEverything) {
+  std::vector<svm_tensor*> outputs(2);
+  ASSERT_OK(Run("main", {host_a_.get(), host_b_.get()}, outputs));
+  executor_.reset();
+  runtime_.reset();
+  module_.reset();
+  const svm_view* view = svm_tensor_view(outputs[1]);
+  ASSERT_EQ(view->memory, SVM_MEMORY_HOST);
+  ASSERT_EQ(ShapeOf(outputs[1]), (Sizes{2, 3}));
+  const auto* data = static_cast<const float*>(view->data);
+  EXPECT_EQ(Floats(data, data + 6), product_);
+}
+
+TEST_P(Executor, KeepsItsRuntimeAndModuleAlive) {
+  const svm_function* function = Function("main");
+  runtime_.reset();
+  module_.reset();
+  const svm_tensor* inputs[] = {host_a_.get(), host_b_.get()};
+  svm_tensor* outputs[2] = {};
+  ASSERT_OK(svm_executor_run(executor_.get(), function, inputs, 2, outputs, 2, nullptr));
+  EXPECT_EQ(Download(TensorHandle(outputs[0]).get()), sum_);
+  svm_tensor_destroy(outputs[1]);
+}
+
+TEST_P(Executor, FillsTheCallersHostAndDeviceTensors) {
+  Floats sum(6);
+  const TensorHandle on_host = Wrap(sum, {2, 3});
+  svm_tensor* allocated = nullptr;
+  ASSERT_OK(svm_executor_allocate(executor_.get(), SVM_FLOAT32, 2, Sizes{2, 3}.data(), &allocated));
+  const TensorHandle on_device(allocated);
+  EXPECT_EQ(svm_tensor_view(allocated)->memory, svm_runtime_device(runtime_.get())->memory);
+
+  std::vector outputs = {on_host.get(), on_device.get()};
+  ASSERT_OK(Run("main", {Upload(host_a_.get()).get(), host_b_.get()}, outputs));
+  EXPECT_EQ(outputs, (std::vector{on_host.get(), on_device.get()}));
+  EXPECT_EQ(sum, sum_);
+  EXPECT_EQ(Download(on_device.get()), product_);
+}
+
+TEST_P(Executor, ReadsStridedInputsOnTheHostAndOnTheDevice) {
+  const std::tuple<int, Sizes, Floats> cases[] = {
+      {0, {1, 2}, {1, 3, 5, 2, 4, 6}},
+      {5, {-3, -1}, {6, 5, 4, 3, 2, 1}},
+      {1, {0, 2}, {2, 4, 6, 2, 4, 6}},
+  };
+  Floats zeros(6);
+  const TensorHandle device_a = Upload(host_a_.get());
+  for (const auto& [first, strides, expected] : cases) {
+    for (const svm_tensor* base : {host_a_.get(), device_a.get()}) {
+      svm_view view = *svm_tensor_view(base);
+      view.data = static_cast<float*>(view.data) + first;
+      view.strides = strides.data();
+      svm_tensor* wrapped = nullptr;
+      ASSERT_OK(svm_tensor_wrap(&view, nullptr, nullptr, &wrapped));
+      const TensorHandle strided(wrapped);
+      std::vector<svm_tensor*> outputs(2);
+      ASSERT_OK(Run("main", {wrapped, Wrap(zeros, {2, 3}).get()}, outputs));
+      EXPECT_EQ(Download(outputs[0]), expected);
+      EXPECT_EQ(Download(wrapped), expected);
+      EXPECT_EQ(Download(Upload(wrapped).get()), expected);
+    }
+  }
+}
+
+TEST_P(Executor, UploadMakesACopy) {
+  const TensorHandle copy = Upload(host_b_.get());
+  b_.assign(6, 0);
+  EXPECT_EQ(Download(copy.get()), (Floats{10, 20, 30, 40, 50, 60}));
+  EXPECT_ERROR(svm_executor_download(executor_.get(), copy.get(), b_.data(), 20), "has 24 bytes");
+}
+
+TEST_P(Executor, TakesEmptyTensorsWithNoData) {
+  const TensorHandle empty = Wrap(nullptr, SVM_FLOAT32, {0, 3});
+  std::vector<svm_tensor*> outputs = {nullptr, nullptr};
+  ASSERT_OK(Run("main", {empty.get(), Upload(empty.get()).get()}, outputs));
+  EXPECT_EQ(ShapeOf(outputs[0]), (Sizes{0, 3}));
+}
+
+TEST_P(Executor, UpdatesTiedStateInPlaceWithoutWaiting) {
+  const TensorHandle state = Upload(host_a_.get());
+  const TensorHandle step = Upload(host_b_.get());
+  std::vector<svm_tensor*> outputs = {state.get(), nullptr};
+  for (int i = 0; i < 5; ++i) {
+    ASSERT_OK(
+        Run("main", {state.get(), step.get()}, outputs, {.no_wait = true, .device_outputs = true}));
+  }
+  ASSERT_OK(svm_executor_wait(executor_.get()));
+  EXPECT_EQ(Download(state.get()), (Floats{51, 102, 153, 204, 255, 306}));
+  EXPECT_EQ(svm_tensor_view(outputs[1])->memory, svm_runtime_device(runtime_.get())->memory);
+  EXPECT_EQ(Download(outputs[1]), (Floats{410, 1640, 3690, 6560, 10250, 14760}));
+  EXPECT_EQ(Stats().runs, 5);
+  EXPECT_EQ(Stats().replays, 4);
+}
+
+TEST_P(Executor, ReadsAllOfATiedInputBeforeReplacingIt) {
+  const TensorHandle state = Upload(Wrap(a_.data(), SVM_FLOAT32, {2, 2}).get());
+  std::vector outputs = {state.get()};
+  ASSERT_OK(Run("turn", {state.get()}, outputs));
+  EXPECT_EQ(Download(state.get()), (Floats{1, 3, 2, 4}));
+}
+
+TEST_P(Executor, GivesALeftOutInputItsDefault) {
+  const TensorHandle x = Wrap(a_, {3, 2});
+  for (const auto& inputs : {std::vector<const svm_tensor*>{x.get()}, {x.get(), nullptr}}) {
+    std::vector<svm_tensor*> outputs(1);
+    ASSERT_OK(Run("scale", inputs, outputs));
+    EXPECT_EQ(Download(outputs[0]), (Floats{2, 4, 6, 8, 10, 12}));
+  }
+}
+
+TEST_P(Executor, InfersOutputsWithoutMemory) {
+  const svm_tensor* inputs[] = {host_a_.get(), host_b_.get()};
+  std::vector<svm_tensor*> outputs(2);
+  ASSERT_OK(
+      svm_executor_infer(executor_.get(), Function("main"), inputs, 2, outputs.data(), 2, {}));
+  const TensorHandle owners[] = {TensorHandle(outputs[0]), TensorHandle(outputs[1])};
+  EXPECT_EQ(ShapeOf(outputs[0]), (Sizes{2, 3}));
+  EXPECT_EQ(svm_tensor_view(outputs[0])->dtype, SVM_FLOAT32);
+  EXPECT_EQ(svm_tensor_view(outputs[0])->data, nullptr);
+  EXPECT_ERROR(Run("main", {host_a_.get(), host_b_.get()}, outputs), "has no memory");
+}
+
+TEST_P(Executor, RefusesBadArgumentsBeforeWritingAnything) {
+  Floats untouched(12, -1);
+  const TensorHandle good = Wrap(untouched, {2, 3});
+  const TensorHandle turned = Wrap(&untouched[6], SVM_FLOAT32, {3, 2});
+  const TensorHandle integers = Wrap(&untouched[6], SVM_INT32, {2, 3});
+  const TensorHandle strided = Wrap(&untouched[6], SVM_FLOAT32, {2, 3}, {1, 2});
+  const TensorHandle shifted = Wrap(&untouched[1], SVM_FLOAT32, {2, 3});
+  svm_view view = *svm_tensor_view(good.get());
+  view.memory = SVM_MEMORY_CUDA;
+  view.ordinal = 5;
+  svm_tensor* wrapped = nullptr;
+  ASSERT_OK(svm_tensor_wrap(&view, nullptr, nullptr, &wrapped));
+  const TensorHandle elsewhere(wrapped);
+
+  const svm_tensor* a = host_a_.get();
+  const std::tuple<std::vector<const svm_tensor*>, std::vector<svm_tensor*>, const char*> cases[] =
+      {
+          {{a}, {good.get(), nullptr}, "input \"b\" is missing"},
+          {{a, a, a}, {good.get(), nullptr}, "has 2 inputs and 2 outputs, but got 3 and 2"},
+          {{a, a}, {good.get()}, "but got 2 and 1"},
+          {{a, integers.get()}, {good.get(), nullptr}, "input \"b\": expected float32, got int32"},
+          {{a, turned.get()}, {good.get(), nullptr}, "input \"b\""},
+          {{a, elsewhere.get()}, {good.get(), nullptr}, "input \"b\": the tensor is on cuda:5"},
+          {{a, a}, {good.get(), turned.get()}, "float32[3,2]"},
+          {{a, a}, {good.get(), integers.get()}, "int32[2,3]"},
+          {{a, a}, {good.get(), strided.get()}, "output \"product\": expected a contiguous tensor"},
+          {{a, a}, {good.get(), good.get()}, "overlaps"},
+          {{a, shifted.get()}, {good.get(), nullptr}, "overlaps"},
+      };
+  for (const auto& [inputs, given, message] : cases) {
+    std::vector<svm_tensor*> outputs = given;
+    EXPECT_ERROR(Run("main", inputs, outputs), message);
+    EXPECT_EQ(outputs, given);
+    EXPECT_EQ(untouched, Floats(12, -1));
+  }
+  EXPECT_EQ(Double({1, 2}), (Floats{2, 4}));
+}
+
+TEST_P(Executor, RefusesAFunctionOfAnotherModule) {
+  const ModuleHandle other = Assemble(kProgram);
+  svm_tensor* outputs[2] = {};
+  EXPECT_ERROR(svm_executor_run(executor_.get(), svm_module_function(other.get(), 0), nullptr, 0,
+                                outputs, 2, nullptr),
+               "another module");
+}
+
+TEST_P(Executor, ReportsAnIndexOutOfRangeAndStaysUsable) {
+  int64_t at[] = {1, 6};
+  const TensorHandle x = Wrap(a_, {6});
+  const TensorHandle indices = Wrap(at, SVM_INT64, {2});
+  std::vector<svm_tensor*> outputs(1);
+  const ErrorHandle error(Run("pick", {x.get(), indices.get()}, outputs));
+  ASSERT_NE(error, nullptr);
+  EXPECT_THAT(svm_error_message(error.get()), testing::HasSubstr("out of range"));
+  EXPECT_EQ(outputs[0], nullptr);
+
+  at[1] = -1;
+  ASSERT_OK(Run("pick", {x.get(), indices.get()}, outputs));
+  EXPECT_EQ(Download(outputs[0]), (Floats{2, 6}));
+}
+
+TEST_P(Executor, StopsAtItsMemoryLimit) {
+  ASSERT_OK(Open({}, /*memory_limit=*/4 << 20));
+  Floats large(1 << 21);
+  const TensorHandle x = Wrap(large, {2, 1 << 20});
+  std::vector<svm_tensor*> outputs(2);
+  const ErrorHandle error(Run("main", {x.get(), x.get()}, outputs));
+  ASSERT_NE(error, nullptr);
+  EXPECT_EQ(svm_error_code(error.get()), SVM_ERROR_EXHAUSTED);
+  EXPECT_EQ(Double({1, 2}), (Floats{2, 4}));
+}
+
+TEST_P(Executor, StopsAnEndlessLoopOnceOnACancelOrATimeout) {
+  const TensorHandle x = Wrap(a_, {6});
+  std::vector<svm_tensor*> outputs(1);
+  const std::jthread canceller([&] { svm_executor_cancel(executor_.get()); });
+  for (const double timeout : {0.0, 1e-3}) {
+    const ErrorHandle error(Run("forever", {x.get()}, outputs, {.timeout_seconds = timeout}));
+    ASSERT_NE(error, nullptr);
+    EXPECT_EQ(svm_error_code(error.get()), SVM_ERROR_CANCELLED);
+    EXPECT_EQ(Double({1, 2}), (Floats{2, 4}));
+  }
+}
+
+TEST_P(Executor, WritesOnlyTheStatisticsThatAnOlderCallerKnows) {
+  Double({1, 2});
+  svm_stats stats = {.struct_size = offsetof(svm_stats, replays), .replays = -7};
+  ASSERT_OK(svm_executor_stats(executor_.get(), &stats));
+  EXPECT_EQ(stats.struct_size, offsetof(svm_stats, replays));
+  EXPECT_EQ(stats.runs, 1);
+  EXPECT_EQ(stats.replays, -7);
+}
+
+TEST_P(Executor, ThreadsShareARuntimeAModuleAndAnInput) {
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      svm_executor* created = nullptr;
+      ASSERT_OK(svm_executor_create(runtime_.get(), module_.get(), nullptr, &created));
+      const ExecutorHandle executor(created);
+      for (int i = 0; i < 20; ++i) {
+        Floats sum(6);
+        Floats product(6);
+        const TensorHandle owners[] = {Wrap(sum, {2, 3}), Wrap(product, {2, 3})};
+        const svm_tensor* inputs[] = {host_a_.get(), host_b_.get()};
+        svm_tensor* outputs[] = {owners[0].get(), owners[1].get()};
+        ASSERT_OK(svm_executor_run(created, Function("main"), inputs, 2, outputs, 2, nullptr));
+        ASSERT_EQ(sum, sum_);
+        ASSERT_EQ(product, product_);
+      }
+    });
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Executor, testing::Values("cpu", "cuda"),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace shapevm::test

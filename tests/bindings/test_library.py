@@ -1,0 +1,36 @@
+"""The shared library as a linker and a C program see it."""
+
+import re
+import subprocess
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_exports_exactly_the_functions_of_the_header(build_dir, examples):
+    header = (examples.parent / "include/shapevm/shapevm.h").read_text()
+    declared = set(re.findall(r"^SVM_API .*?(svm_\w+)\(", header, re.MULTILINE))
+    listing = output_of("nm", "--dynamic", "--defined-only", build_dir / "libshapevm.so")
+    assert "svm_executor_run" in declared
+    assert {line.split()[-1] for line in listing.splitlines()} == declared
+
+
+def test_links_no_cuda_library(build_dir):
+    needed = re.findall(
+        r"NEEDED.*\[(.*)\]", output_of("readelf", "-d", build_dir / "libshapevm.so")
+    )
+    assert "libc.so.6" in needed
+    assert not [name for name in needed if name.startswith(("libcu", "libnv"))]
+
+
+def test_c_example_finds_the_largest_numbers(device, build_dir, tool):
+    example = build_dir / "example_topk"
+    if device == "emulator":
+        done = tool("emulate")(example)
+    else:
+        done = tool(example)(env={"SHAPEVM_CUDA_LIBRARY": "/no/driver"} if device == "cpu" else {})
+    where, *rows = done.stdout.splitlines()
+    assert where.startswith("on cpu" if device == "cpu" else "on cuda:0")
+    assert rows == ["row 0: 9 at 5 5 at 4 4 at 2", "row 1: 8 at 5 6 at 1 5 at 2"]
+    assert done.stderr == ""
