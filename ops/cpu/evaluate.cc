@@ -156,6 +156,11 @@ class Evaluator {
     return result;
   }
 
+  template <typename GpuOnly>
+  Result operator()(const GpuOnly& /*primitive*/) const {
+    return absl::InternalError("the CPU was given a region that was rewritten for a GPU");
+  }
+
  private:
   const Tensor& x() const { return operands_[0]; }
 

@@ -1,10 +1,11 @@
 #include "ops/fuse/constants.h"
 
 #include <algorithm>
-#include <numeric>
+
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
+#include "ops/fuse/coordinates.h"
 #include "ops/fuse/extract.h"
 
 namespace shapevm {
@@ -58,7 +59,8 @@ class Folder {
       return boundary_.inputs[input->index].constant ? std::optional(Bytes(node)) : std::nullopt;
     }
     // An iota's uses stay address arithmetic, and indices are checked in each call.
-    if (node.Is<primitive::Iota, primitive::Gather, primitive::Scatter>()) return std::nullopt;
+    if (node.Is<primitive::Iota, primitive::Gather, primitive::Scatter, primitive::Scores>())
+      return std::nullopt;
     int64_t bytes = 0;
     for (const NodeId operand : node.operands) {
       if (!weight_bytes_[operand]) return std::nullopt;
@@ -96,8 +98,7 @@ class Folder {
     const Node node = nodes_[id];
     if (weight_bytes_[id] != Bytes(node) || cuts_.contains(id)) return;
     const size_t rank = node.shape.size();
-    Dims order(rank);
-    std::iota(order.begin(), order.end(), 0);
+    Dims order = AllAxes(rank);
     std::swap(order[rank - 2], order[rank - 1]);
     if (views_[id] && (views_[id]->strides[rank - 2] == 1 || node.shape[rank - 2] == 1)) return;
 

@@ -1,12 +1,14 @@
 #include "ops/fuse/coordinates.h"
 
+#include <numeric>
+
 namespace shapevm {
 
-ExprIds OperandCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+ExprIds OperandCoordinates(ExprPool& exprs, const Node& node, const Shape& operand,
                            const ExprIds& at) {
   const auto* restride = node.As<primitive::Restride>();
   if (restride == nullptr) {
-    return exprs.Unflatten(exprs.Flatten(at, node.shape), region.node(node.operands[0]).shape);
+    return exprs.Unflatten(exprs.Flatten(at, node.shape), operand);
   }
   ExprIds source;
   for (const int64_t start : restride->starts) source.push_back(exprs.Index(start));
@@ -36,6 +38,12 @@ std::optional<ExprIds> ResultCoordinates(ExprPool& exprs, const Region& region, 
     at[axis] = exprs.MultiplyAdd(operand_at[source], step, exprs.Index(restride->starts[source]));
   }
   return at;
+}
+
+Dims AllAxes(size_t rank) {
+  Dims axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
 }
 
 int64_t Spread(ExprPool& exprs, Variable variable, const Shape& shape, const Dims& axes,

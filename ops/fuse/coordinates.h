@@ -9,12 +9,15 @@
 namespace shapevm {
 
 // Where a Restride or a Reshape at `at` reads its operand.
-ExprIds OperandCoordinates(ExprPool& exprs, const Region& region, const Node& node,
+ExprIds OperandCoordinates(ExprPool& exprs, const Node& node, const Shape& operand,
                            const ExprIds& at);
 
 // The inverse, if the node holds each of its operand's elements exactly once.
 std::optional<ExprIds> ResultCoordinates(ExprPool& exprs, const Region& region, const Node& node,
                                          const ExprIds& operand_at);
+
+// 0, 1, ..., rank - 1.
+Dims AllAxes(size_t rank);
 
 // Sets the coordinates on `axes`, slowest first, to those that `variable` counts through. Returns
 // how many there are.

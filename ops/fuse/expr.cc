@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
@@ -13,9 +15,21 @@ namespace shapevm {
 using Kind = Expr::Kind;
 
 std::string Name(Variable variable) {
-  constexpr std::array kNames = {"batch", "row", "column", "inner", "lane"};
+  constexpr std::array kNames = {"batch", "row", "column", "inner", "depth", "lane"};
   const auto number = static_cast<size_t>(variable);
   return number < kNames.size() ? kNames[number] : absl::StrCat("result", number - kNames.size());
+}
+
+double FloatFromBits(DType type, int64_t bits) {
+  if (type == DType::kF64) return std::bit_cast<double>(bits);
+  const auto word = static_cast<uint32_t>(bits);
+  if (type != DType::kF16) return std::bit_cast<float>(type == DType::kBF16 ? word << 16 : word);
+  // In an f32's places, only the exponent's bias differs.
+  const uint32_t magnitude = (word & 0x7fff) << 13;
+  const bool is_finite = (word & 0x7c00) != 0x7c00;
+  const double value =
+      std::bit_cast<float>(is_finite ? magnitude : magnitude | 0x7f800000) * 0x1p112;
+  return (word & 0x8000) != 0 ? -value : value;
 }
 
 ExprId ExprPool::Intern(Expr expr) {
@@ -56,6 +70,19 @@ ExprId ExprPool::Coordinate(Variable variable, int64_t size) {
 
 ExprId ExprPool::Value(Variable variable, DType type) {
   return Intern({Kind::kVariable, type, static_cast<int64_t>(variable)});
+}
+
+std::optional<double> ExprPool::AsFloat(ExprId id) const {
+  const Expr* expr = &exprs_[id];
+  double limit = INFINITY;  // Up to which whole numbers survive the casts on the way.
+  for (; expr->Is(ScalarOp::kCast) && IsFloat(expr->type); expr = &exprs_[expr->operands[0]]) {
+    if (SizeOf(expr->type) <= SizeOf(exprs_[expr->operands[0]].type)) limit = 256;
+  }
+  if (expr->kind != Kind::kConstant || !IsFloat(expr->type)) return std::nullopt;
+  const double value = FloatFromBits(expr->type, expr->number);
+  const bool survives = std::isinf(limit) || std::isinf(value) ||
+                        (std::abs(value) <= limit && value == std::trunc(value));
+  return survives ? std::optional(value) : std::nullopt;
 }
 
 ExprId ExprPool::Apply(ScalarOp op, DType type, absl::Span<const ExprId> operands) {
@@ -143,23 +170,28 @@ ExprId ExprPool::Rebuild(const Expr& expr) {
   }
 }
 
+ExprId ExprPool::Replace(ExprId root, absl::flat_hash_map<ExprId, ExprId> replacements) {
+  const auto replaced = [&](ExprId id) {
+    const auto found = replacements.find(id);
+    return found == replacements.end() ? id : found->second;
+  };
+  for (const ExprId id : Reach({root}, [&](ExprId each) { return replacements.contains(each); })) {
+    Expr expr = exprs_[id];
+    std::ranges::transform(expr.operands, expr.operands.begin(), replaced);
+    if (expr.operands != exprs_[id].operands) replacements[id] = Rebuild(expr);
+  }
+  return replaced(root);
+}
+
 ExprId ExprPool::Substitute(ExprId root,
                             const absl::flat_hash_map<Variable, ExprId>& replacements) {
-  uint32_t replaced = 0;
-  for (const auto& [variable, value] : replacements) replaced |= 1U << static_cast<int>(variable);
-  const auto unaffected = [&](ExprId id) { return (exprs_[id].variables & replaced) == 0; };
-
-  absl::flat_hash_map<ExprId, ExprId> rewritten;
-  for (const ExprId id : Reach({root}, unaffected)) {
-    Expr expr = exprs_[id];
-    for (ExprId& operand : expr.operands) {
-      if (!unaffected(operand)) operand = rewritten[operand];
-    }
-    rewritten[id] = expr.kind == Kind::kVariable
-                        ? replacements.at(static_cast<Variable>(expr.number))
-                        : Rebuild(expr);
+  absl::flat_hash_map<ExprId, ExprId> by_id;
+  for (const ExprId id : Reach({root})) {
+    if (exprs_[id].kind != Kind::kVariable) continue;
+    const auto found = replacements.find(static_cast<Variable>(exprs_[id].number));
+    if (found != replacements.end()) by_id[id] = found->second;
   }
-  return unaffected(root) ? root : rewritten[root];
+  return Replace(root, std::move(by_id));
 }
 
 std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots,

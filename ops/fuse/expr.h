@@ -21,7 +21,7 @@ using ExprId = int;
 using ExprIds = absl::InlinedVector<ExprId, 6>;
 
 // What a skeleton hands to a hook: logical coordinates, then the results of its own operation.
-enum class Variable : uint8_t { kBatch, kRow, kColumn, kInner, kLane, kFirstResult };
+enum class Variable : uint8_t { kBatch, kRow, kColumn, kInner, kDepth, kLane, kFirstResult };
 
 constexpr Variable Result(int number) {
   return static_cast<Variable>(static_cast<int>(Variable::kFirstResult) + number);
@@ -64,6 +64,7 @@ struct Expr {
   bool reads_memory = false;  // Whether it is or depends on a load.
 
   bool Uses(Variable variable) const { return (variables >> static_cast<int>(variable) & 1) != 0; }
+  bool UsesResults() const { return variables >> static_cast<int>(Result(0)) != 0; }
   bool Is(ScalarOp scalar_op) const { return kind == Kind::kScalar && op == scalar_op; }
 
   bool operator==(const Expr&) const = default;
@@ -85,6 +86,9 @@ struct LinearForm {
   int64_t offset = 0;
 };
 
+// The value of a float type's bits.
+double FloatFromBits(DType type, int64_t bits);
+
 class ExprPool {
  public:
   // References last until the next expression is built.
@@ -94,6 +98,7 @@ class ExprPool {
   ExprId Index(int64_t value) { return Constant(DType::kI64, value); }
   ExprId Bool(bool value) { return Constant(DType::kBool, value ? 1 : 0); }
   std::optional<int64_t> AsConstant(ExprId id) const;
+  std::optional<double> AsFloat(ExprId id) const;  // A float constant, perhaps cast without loss.
 
   // An index in [0, size).
   ExprId Coordinate(Variable variable, int64_t size);
@@ -125,7 +130,8 @@ class ExprPool {
   // `value`, made to depend on `check` if it does not already.
   ExprId After(ExprId value, ExprId check);
 
-  // `root` with each Variable that is a key replaced, simplified anew.
+  // `root` with each key replaced, simplified anew.
+  ExprId Replace(ExprId root, absl::flat_hash_map<ExprId, ExprId> replacements);
   ExprId Substitute(ExprId root, const absl::flat_hash_map<Variable, ExprId>& replacements);
 
   // Everything that `roots` depend on, operands first, short of what `skip` accepts.

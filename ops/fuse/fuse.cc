@@ -18,7 +18,7 @@ class Scheduler {
       : region_(region),
         layouts_(ChooseLayouts(region, boundary)),
         placement_(PlaceNodes(region, layouts_)),
-        storage_(ChooseStorage(region, placement_)),
+        storage_(ChooseStorage(region, layouts_, placement_)),
         locations_(region.nodes().size()),
         stored_at_site_(placement_.sites.size()) {
     AssignSlots(boundary);
@@ -50,6 +50,7 @@ class Scheduler {
       locations_[id] = {
           AddSlot(Slot::Kind::kInput, input->index, region_.node(id), given.alignment),
           given.strides};
+      schedule_.slots.back().constant = given.constant;
     }
     for (int i = 0; i < boundary.outputs.size(); ++i) {
       const NodeId id = region_.outputs()[i];
@@ -124,6 +125,7 @@ class Scheduler {
     if (const auto* top_k = node.As<primitive::TopK>()) {
       return exprs.Coordinate(variable, source.shape[top_k->axis]);
     }
+    if (const auto* twin = node.As<primitive::Twin>()) variable = Result(1 + twin->parity);
     const auto* reduce = node.As<primitive::Reduce>();
     if (reduce != nullptr && IsArg(reduce->combiner)) {
       return exprs.Coordinate(variable, source.count() / node.count());
@@ -149,6 +151,14 @@ class Scheduler {
             [&](family::Matmul& matmul) {
               matmul.a = Stored(exprs, lowering, node.operands[0], first.reads[0]);
               matmul.b = Stored(exprs, lowering, node.operands[1], first.reads[1]);
+            },
+            [&](family::Attention& attention) {
+              const Site::Anchor& second = site.anchors[1];
+              const auto& mixed = region_.node(second.node).operands;
+              attention.q = Stored(exprs, lowering, node.operands[0], first.reads[0]);
+              attention.k = Stored(exprs, lowering, node.operands[1], first.reads[1]);
+              attention.score = lowering.Element(mixed[0], second.reads[0]);
+              attention.v = Stored(exprs, lowering, mixed[1], second.reads[1]);
             },
             [&](family::Scatter& scatter) {
               const Location& location = *locations_[first.node];

@@ -21,9 +21,19 @@ std::vector<ExprId> Group::Operands() const {
                         [](const family::Matmul& op) {
                           return Ids{op.a, op.b};
                         },
+                        [](const family::Attention& op) {
+                          return Ids{op.q, op.k, op.score, op.v};
+                        },
                         [](const auto& op) { return Ids{op.value}; },
                     },
                     operation);
+}
+
+void Group::SubstituteInStores(const absl::flat_hash_map<Variable, ExprId>& replacements) {
+  for (Store& store : stores) {
+    store.index = exprs.Substitute(store.index, replacements);
+    store.value = exprs.Substitute(store.value, replacements);
+  }
 }
 
 std::vector<ExprId> Group::Loads() const {
@@ -41,6 +51,9 @@ Dims Group::Extents() const {
                         [](const family::Matmul& op) {
                           return Dims{op.batches, op.rows, op.columns, op.inner};
                         },
+                        [](const family::Attention& op) {
+                          return Dims{op.batches, op.rows, op.keys, op.depth + op.columns};
+                        },
                         [](const auto& op) {
                           return Dims{op.rows, op.columns};
                         },
@@ -49,7 +62,7 @@ Dims Group::Extents() const {
 }
 
 std::string Group::ToString() const {
-  constexpr std::array kNames = {"map", "reduce", "scan", "sort", "scatter", "matmul"};
+  constexpr std::array kNames = {"map", "reduce", "scan", "sort", "scatter", "matmul", "attention"};
   std::string text = absl::StrCat(kNames[operation.index()], " ", shapevm::ToString(Extents()));
   for (const ExprId operand : Operands()) absl::StrAppend(&text, "\n  ", exprs.ToString(operand));
   for (const Store& store : stores) {

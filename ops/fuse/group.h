@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/fuse/expr.h"
+#include "ops/ir/region.h"
 
 namespace shapevm {
 
@@ -19,6 +20,8 @@ struct Slot {
   DType type;
   int64_t count;
   int alignment = kMaxAlignment;  // Of element 0, in bytes.
+  bool constant =
+      false;  // No launch writes it, so a kernel may read it before its predecessor ends.
 
   // The widest access that a kernel makes.
   static constexpr int kMaxAlignment = 16;
@@ -89,6 +92,25 @@ struct Matmul {
   int64_t inner;
   ExprId a;  // In the operands' own type, as is b.
   ExprId b;
+
+  // If set, the stores see half as many columns, and Result(1) and Result(2) for each pair of them.
+  bool has_twins = false;
+};
+
+// Result(0) at (batch, row, inner) sums q at (batch, row, depth) times k at (batch, depth, inner),
+// and gives `score`. Result(1) at (batch, row, column) sums the scores' softmax times v at (batch,
+// inner, column).
+struct Attention {
+  int64_t batches;
+  int64_t rows;
+  int64_t keys;
+  int64_t depth;
+  int64_t columns;
+  primitive::Attend::Guard guard;
+  ExprId q;  // In the operands' own type, as are k and v.
+  ExprId k;
+  ExprId score;
+  ExprId v;
 };
 
 }  // namespace family
@@ -96,7 +118,7 @@ struct Matmul {
 struct Group {
   ExprPool exprs;
   std::variant<family::Map, family::Reduce, family::Scan, family::Sort, family::Scatter,
-               family::Matmul>
+               family::Matmul, family::Attention>
       operation;
   std::vector<Store> stores;
 
@@ -105,6 +127,8 @@ struct Group {
 
   // The expressions that the operation itself reads.
   std::vector<ExprId> Operands() const;
+
+  void SubstituteInStores(const absl::flat_hash_map<Variable, ExprId>& replacements);
 
   // Every load among the operands and the stores.
   std::vector<ExprId> Loads() const;

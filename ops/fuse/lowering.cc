@@ -36,7 +36,9 @@ ExprId Lowering::Compute(const Node& node, const ExprIds& at, ExprId guard) {
   if (node.Is<primitive::Pad>()) return Pad(node, at, guard);
   if (node.Is<primitive::Concat>()) return Concat(node, at, guard);
   if (node.Is<primitive::Gather>()) return Gather(node, at, guard);
-  return Element(node.operands[0], OperandCoordinates(exprs_, region_, node, at), guard);
+  const NodeId source = node.operands[0];
+  if (node.Is<primitive::Copy>()) return Element(source, at, guard);
+  return Element(source, OperandCoordinates(exprs_, node, region_.node(source).shape, at), guard);
 }
 
 ExprId Lowering::Elementwise(const Node& node, const ExprIds& at, ExprId guard) {

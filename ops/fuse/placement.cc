@@ -1,7 +1,6 @@
 #include "ops/fuse/placement.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/fuse/coordinates.h"
 
@@ -31,7 +30,11 @@ class Placer {
       for (const NodeId operand : node.operands) {
         place.site = std::max(place.site, places_[operand].site);
       }
-      if (IsAnchor(node)) {
+      if (node.Is<primitive::Twin>()) {
+        place.home = JoinAsTwin(id, sites_[place.site]);
+      } else if (node.Is<primitive::Attend>()) {
+        place.home = CloseAttention(id, sites_[place.site]);
+      } else if (IsAnchor(node)) {
         if (!JoinRowProgram(id)) OpenSite(id);
       } else if (place.site >= 0 && sites_[place.site].operand_count < kMaxOperandsAtHome) {
         place.home = FindHome(node, place.site);
@@ -51,6 +54,8 @@ class Placer {
       OpenScatter(node, site);
     } else if (node.Is<primitive::Matmul>()) {
       places_[id].home = OpenMatmul(node, site);
+    } else if (node.Is<primitive::Scores>()) {
+      places_[id].home = OpenAttention(node, site);
     } else {
       places_[id].home = OpenRows(node, site);
     }
@@ -59,25 +64,57 @@ class Placer {
   void OpenScatter(const Node& node, Site& site) {
     const auto& scatter = *node.As<primitive::Scatter>();
     const View& updates = layouts_[node.operands[1]];
-    const Dims order = scatter.unique ? updates.AxisOrder() : Axes(updates.shape.size());
+    const Dims order = scatter.unique ? updates.AxisOrder() : AllAxes(updates.shape.size());
     ExprIds& at = site.anchors[0].reads.emplace_back();
     const int64_t columns = Spread(site.group.exprs, Variable::kColumn, updates.shape, order, at);
     site.group.operation = family::Scatter{columns, scatter.combiner, scatter.unique};
   }
 
-  ExprIds OpenMatmul(const Node& node, Site& site) {
-    ExprPool& exprs = site.group.exprs;
-    const size_t rank = node.shape.size();
+  // The coordinates of a stack of matrices.
+  static ExprIds Matrices(ExprPool& exprs, const Shape& shape, Variable row, Variable column) {
+    const size_t rank = shape.size();
     ExprIds at;
-    const family::Matmul matmul{Spread(exprs, Variable::kBatch, node.shape, Axes(rank - 2), at),
-                                node.shape[rank - 2], node.shape[rank - 1],
-                                region_.node(node.operands[0]).shape[rank - 1]};
-    at[rank - 2] = exprs.Coordinate(Variable::kRow, matmul.rows);
-    at[rank - 1] = exprs.Coordinate(Variable::kColumn, matmul.columns);
-    std::vector<ExprIds>& reads = site.anchors[0].reads = {at, at};
-    reads[0][rank - 1] = reads[1][rank - 2] = exprs.Coordinate(Variable::kInner, matmul.inner);
-    site.group.operation = matmul;
+    Spread(exprs, Variable::kBatch, shape, AllAxes(rank - 2), at);
+    at[rank - 2] = exprs.Coordinate(row, shape[rank - 2]);
+    at[rank - 1] = exprs.Coordinate(column, shape[rank - 1]);
     return at;
+  }
+
+  // Reads both operands of a product, and returns its sizes: batches, rows, columns and inner.
+  Dims ReadProduct(const Node& node, Site& site, Variable column, Variable inner) const {
+    const Shape& a = region_.node(node.operands[0]).shape;
+    const Shape& b = region_.node(node.operands[1]).shape;
+    site.anchors.back().reads = {Matrices(site.group.exprs, a, Variable::kRow, inner),
+                                 Matrices(site.group.exprs, b, inner, column)};
+    const int64_t rows = a[a.size() - 2];
+    return {node.count() / (rows * b.back()), rows, b.back(), a.back()};
+  }
+
+  ExprIds OpenMatmul(const Node& node, Site& site) const {
+    const Dims sizes = ReadProduct(node, site, Variable::kColumn, Variable::kInner);
+    site.group.operation = family::Matmul{sizes[0], sizes[1], sizes[2], sizes[3]};
+    return Matrices(site.group.exprs, node.shape, Variable::kRow, Variable::kColumn);
+  }
+
+  ExprIds JoinAsTwin(NodeId id, Site& site) const {
+    site.anchors.push_back({id});
+    std::get<family::Matmul>(site.group.operation).has_twins = true;
+    return Matrices(site.group.exprs, region_.node(id).shape, Variable::kRow, Variable::kColumn);
+  }
+
+  ExprIds OpenAttention(const Node& node, Site& site) const {
+    const Dims sizes = ReadProduct(node, site, Variable::kInner, Variable::kDepth);
+    site.group.operation = family::Attention{sizes[0], sizes[1], sizes[2], sizes[3]};
+    return Matrices(site.group.exprs, node.shape, Variable::kRow, Variable::kInner);
+  }
+
+  ExprIds CloseAttention(NodeId id, Site& site) const {
+    const Node& node = region_.node(id);
+    site.anchors.push_back({id});
+    auto& attention = std::get<family::Attention>(site.group.operation);
+    attention.columns = ReadProduct(node, site, Variable::kColumn, Variable::kInner)[2];
+    attention.guard = node.As<primitive::Attend>()->guard;
+    return Matrices(site.group.exprs, node.shape, Variable::kRow, Variable::kColumn);
   }
 
   // Reductions, scans and sorts see their operand as rows, counted in the order of its memory.
@@ -175,6 +212,7 @@ class Placer {
   }
 
   std::optional<ExprIds> FindHome(const Node& node, int site) {
+    if (node.Is<primitive::Copy>()) return places_[node.operands[0]].home;
     if (IsView(node)) {
       const std::optional<ExprIds>& from = places_[node.operands[0]].home;
       if (!from) return std::nullopt;
@@ -205,17 +243,12 @@ class Placer {
     if (places_[id].home) return *places_[id].home == at;
     if (--steps < 0) return false;
     if (IsView(node)) {
-      const ExprIds from = OperandCoordinates(sites_[site].group.exprs, region_, node, at);
+      const ExprIds from = OperandCoordinates(sites_[site].group.exprs, node,
+                                              region_.node(node.operands[0]).shape, at);
       return IsAtHand(node.operands[0], from, site, steps);
     }
     const auto at_hand = [&](NodeId operand) { return IsAtHand(operand, at, site, steps); };
     return node.Is<primitive::Elementwise>() && std::ranges::all_of(node.operands, at_hand);
-  }
-
-  static Dims Axes(size_t rank) {
-    Dims axes(rank);
-    std::iota(axes.begin(), axes.end(), 0);
-    return axes;
   }
 
   const Region& region_;
@@ -228,7 +261,7 @@ class Placer {
 
 bool IsAnchor(const Node& node) {
   return node.Is<primitive::Reduce, primitive::Scan, primitive::TopK, primitive::Scatter,
-                 primitive::Matmul>();
+                 primitive::Matmul, primitive::Twin, primitive::Scores, primitive::Attend>();
 }
 
 Placement PlaceNodes(const Region& region, const std::vector<View>& layouts) {

@@ -46,8 +46,9 @@ int OwnCost(const Node& node) {
 
 class StorageChooser {
  public:
-  StorageChooser(const Region& region, const Placement& placement)
+  StorageChooser(const Region& region, const std::vector<View>& layouts, const Placement& placement)
       : region_(region),
+        layouts_(layouts),
         places_(placement.places),
         sites_(placement.sites),
         count_(static_cast<int>(places_.size())),
@@ -86,6 +87,8 @@ class StorageChooser {
 
   // Whether reading the operand is no worse than reading the node itself.
   bool IsFree(const Node& node) const {
+    if (node.Is<primitive::Reshape>())
+      return layouts_[node.operands[0]].Reshaped(node.shape).has_value();
     const auto* elementwise = node.As<primitive::Elementwise>();
     return IsView(node) || (elementwise != nullptr && elementwise->op == ScalarOp::kCast &&
                             SizeOf(node.dtype) > SizeOf(region_.node(node.operands[0]).dtype));
@@ -111,7 +114,8 @@ class StorageChooser {
       const auto at_no_cost = [&](NodeId operand) {
         return places_[operand].site == places_[id].site ? wanted[operand] : costs_[operand] == 0;
       };
-      const bool cheap = !in_row_program && std::ranges::all_of(node.operands, at_no_cost);
+      const bool cheap = !in_row_program && node.Is<primitive::Elementwise>() &&
+                         std::ranges::all_of(node.operands, at_no_cost);
       derived_[id] = cheap || IsFree(node);
       if (cheap) wanted[id] = true;
     }
@@ -134,9 +138,12 @@ class StorageChooser {
     }
 
     if (IsAnchor(node)) {
-      for (const NodeId operand : node.operands) {
-        const auto count = static_cast<double>(region_.node(operand).count());
-        Add(uses_[operand], {place.site, 0, count, 0, node.Is<primitive::Matmul>()});
+      for (size_t i = 0; i < node.operands.size(); ++i) {
+        // Attention reads each query and each score once, and its keys and values for every tile.
+        const bool plain = node.Is<primitive::Matmul>() ||
+                           (node.Is<primitive::Scores, primitive::Attend>() && i == 1);
+        const auto count = static_cast<double>(region_.node(node.operands[i]).count());
+        Add(uses_[node.operands[i]], {place.site, 0, count, 0, plain});
       }
       return;
     }
@@ -159,7 +166,8 @@ class StorageChooser {
 
   bool ShouldStore(NodeId id, absl::Span<const Use> uses) const {
     const Node& node = region_.node(id);
-    if (IsAnchor(node) || (places_[id].home && !derived_[id])) return true;
+    if (IsAnchor(node) || node.Is<primitive::Copy>() || (places_[id].home && !derived_[id]))
+      return true;
 
     double evaluations = 0;
     for (const Use& use : uses) {
@@ -206,6 +214,7 @@ class StorageChooser {
   }
 
   const Region& region_;
+  const std::vector<View>& layouts_;
   const std::vector<Place>& places_;
   const std::vector<Site>& sites_;
   const int count_;
@@ -222,8 +231,9 @@ class StorageChooser {
 
 }  // namespace
 
-Storage ChooseStorage(const Region& region, const Placement& placement) {
-  return StorageChooser(region, placement).Run();
+Storage ChooseStorage(const Region& region, const std::vector<View>& layouts,
+                      const Placement& placement) {
+  return StorageChooser(region, layouts, placement).Run();
 }
 
 }  // namespace shapevm

@@ -18,6 +18,7 @@ struct Storage {
   std::vector<Map> maps;     // In the order in which they run.
 };
 
-Storage ChooseStorage(const Region& region, const Placement& placement);
+Storage ChooseStorage(const Region& region, const std::vector<View>& layouts,
+                      const Placement& placement);
 
 }  // namespace shapevm

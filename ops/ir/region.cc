@@ -7,18 +7,12 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/overloaded.h"
 
 namespace shapevm {
 namespace {
 
 using absl::StrCat;
-
-template <typename... Lambdas>
-struct Overloaded : Lambdas... {
-  using Lambdas::operator()...;
-};
-template <typename... Lambdas>
-Overloaded(Lambdas...) -> Overloaded<Lambdas...>;
 
 size_t HashParameters(const Primitive& primitive) {
   using namespace primitive;  // NOLINT(google-build-using-namespace)
@@ -34,6 +28,8 @@ size_t HashParameters(const Primitive& primitive) {
           [](const Scan& p) { return absl::HashOf(p.combiner, p.axis, p.exclusive, p.reverse); },
           [](const TopK& p) { return absl::HashOf(p.axis, p.largest); },
           [](const Scatter& p) { return absl::HashOf(p.combiner, p.unique); },
+          [](const Twin& p) { return absl::HashOf(p.parity); },
+          [](const Attend& p) { return absl::HashOf(p.guard); },
           []<typename P>(const P&) {
             static_assert(std::is_empty_v<P>);
             return size_t{0};
@@ -84,6 +80,12 @@ struct Speller {
     return {StrCat("scatter.", Name(p.combiner)), p.unique ? " unique" : ""};
   }
   Spelling operator()(const primitive::Matmul& /*p*/) { return {"matmul"}; }
+  Spelling operator()(const primitive::Copy& /*p*/) { return {"copy"}; }
+  Spelling operator()(const primitive::Twin& p) { return {"twin", StrCat(" parity=", p.parity)}; }
+  Spelling operator()(const primitive::Scores& /*p*/) { return {"scores"}; }
+  Spelling operator()(const primitive::Attend& p) {
+    return {"attend", StrCat(" guard=", static_cast<int>(p.guard))};
+  }
 };
 
 // " %1, %2", or nothing.

@@ -71,9 +71,9 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-// (x, one i64 index of the node's shape per axis of x...): result[c] = x[index0[c], index1[c], ...].
-// A negative index counts from the end; one still out of range fails the run. An axis that merely
-// passes through takes a Restride of an Iota.
+// (x, one i64 index of the node's shape per axis of x...): result[c] = x[index0[c], index1[c],
+// ...]. A negative index counts from the end; one still out of range fails the run. An axis that
+// merely passes through takes a Restride of an Iota.
 struct Gather {
   bool operator==(const Gather&) const = default;
 };
@@ -117,13 +117,41 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+// The rest are never recorded. The GPU's own rewrites make them, and may give a Matmul operands
+// that are narrower than its result.
+
+// (x): x, stored in row-major order.
+struct Copy {
+  bool operator==(const Copy&) const = default;
+};
+
+// (a Matmul that nothing but its two twins reads): its even columns, or its odd ones.
+struct Twin {
+  int parity;
+  bool operator==(const Twin&) const = default;
+};
+
+// (q, k): their matrix product in f32, which only elementwise work on the way to an Attend reads.
+struct Scores {
+  bool operator==(const Scores&) const = default;
+};
+
+// (scores, v): the softmax of the scores over their last axis, times v.
+struct Attend {
+  // Which rows give zeros instead of NaN.
+  enum class Guard : uint8_t { kNone, kMaskedRows, kNanRows };
+  Guard guard;
+  bool operator==(const Attend&) const = default;
+};
+
 }  // namespace primitive
 
 using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Iota, primitive::Elementwise,
                  primitive::Restride, primitive::Reshape, primitive::Pad, primitive::Concat,
                  primitive::Gather, primitive::Reduce, primitive::Scan, primitive::TopK,
-                 primitive::Scatter, primitive::Matmul>;
+                 primitive::Scatter, primitive::Matmul, primitive::Copy, primitive::Twin,
+                 primitive::Scores, primitive::Attend>;
 
 // A position in Region::nodes().
 using NodeId = int;

@@ -74,7 +74,8 @@ std::optional<View> View::Reshaped(const Shape& new_shape) const {
   result.offset = offset;
   if (ElementCount(shape) == 0) return result;
 
-  // Walks both shapes from the fastest axis, carving new axes out of runs of evenly spaced elements.
+  // Walks both shapes from the fastest axis, carving new axes out of runs of evenly spaced
+  // elements.
   size_t old_axis = shape.size();
   int64_t run_size = 1;
   int64_t run_stride = 1;

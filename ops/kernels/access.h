@@ -19,6 +19,11 @@ class Accesses {
   // here depends on how pointers are aligned, so neither does the order of any sum.
   double Cost(Variable variable, int64_t distance = 1) const;
 
+  // Whether neighboring threads had better differ in `variable` than in the `usual` one.
+  bool Prefers(Variable variable, int64_t extent, Variable usual, int64_t usual_extent) const {
+    return extent > 1 && (usual_extent == 1 || Cost(variable) < Cost(usual));
+  }
+
   // How many elements along `variable` to hand a hook at once: a power of two that divides `extent`
   // and fills a 16-byte access of the widest type.
   int VectorWidth(Variable variable, int64_t extent) const;

@@ -16,6 +16,7 @@ std::vector<ExprId> Roots(const Hook& hook) {
   std::vector<ExprId> roots;
   for (const Hook::Output& output : hook.outputs) roots.push_back(output.value);
   for (const Store& store : hook.stores) roots.insert(roots.end(), {store.index, store.value});
+  roots.insert(roots.end(), hook.fetches.begin(), hook.fetches.end());
   return roots;
 }
 
@@ -32,6 +33,7 @@ Hook Vectorize(ExprPool& exprs, Hook hook) {
   };
   if (hook.width == 1) return hook;
   for (Hook::Output& output : hook.outputs) vectorize(output.value);
+  for (ExprId& load : hook.fetches) vectorize(load);
   for (Store& store : hook.stores) {
     vectorize(store.index);
     vectorize(store.value);
@@ -60,6 +62,22 @@ Hook StoreHook(std::vector<Variable> coordinates, absl::string_view type, Variab
           .width = width,
           .inputs = {{Result(0), "values[lane]"}},
           .stores = std::move(stores)};
+}
+
+Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later) {
+  const Hook& first = later.front();
+  Hook fetch{"Fetch", first.coordinates, "Carried& carried", first.along, first.width};
+  std::vector<ExprId> roots;
+  for (const Hook& hook : later) std::ranges::copy(Roots(hook), std::back_inserter(roots));
+  for (const ExprId id : exprs.Reach(roots)) {
+    const Expr& load = exprs[id];
+    const auto is_indirect = [&](ExprId operand) { return exprs[operand].reads_memory; };
+    if (load.kind == Expr::Kind::kLoad && load.Uses(Variable::kColumn) && !load.UsesResults() &&
+        std::ranges::none_of(load.operands, is_indirect)) {
+      fetch.fetches.push_back(id);
+    }
+  }
+  return fetch;
 }
 
 std::string CamelCase(absl::string_view name) {
@@ -126,6 +144,14 @@ std::string Emitter::NamePointer(int slot, bool writes) {
   AddPointer(absl::StrCat("p", kernel_.pointers.size()),
              slot == Pointer::kFault ? "Fault" : Name(job_.slots[slot].type), slot, writes);
   return kernel_.pointers.back().name;
+}
+
+void Emitter::AddTensorMap(std::string name, int slot, int64_t offset,
+                           jit::TensorMapRecipe recipe) {
+  NamePointer(slot, false);
+  const size_t pointer =
+      std::ranges::find(kernel_.pointers, slot, &Pointer::slot) - kernel_.pointers.begin();
+  kernel_.tensor_maps.push_back({std::move(name), pointer, offset, std::move(recipe)});
 }
 
 std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {

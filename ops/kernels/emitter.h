@@ -33,6 +33,7 @@ struct Hook {
   std::vector<Input> inputs;
   std::vector<Output> outputs;
   std::vector<Store> stores;
+  std::vector<ExprId> fetches;  // Loads that it only makes for later passes.
 };
 
 // Load(coordinates..., Vector<type, width>& values), which fills `values`.
@@ -42,6 +43,10 @@ Hook LoadHook(std::vector<Variable> coordinates, absl::string_view type, Variabl
 // Store(coordinates..., const Vector<type, width>& values), where `values` are Result(0).
 Hook StoreHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
                std::vector<Store> stores);
+
+// Fetch(coordinates..., Carried& carried), which makes ahead of time those loads of the `later`
+// hooks that depend on coordinates alone.
+Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later);
 
 // "Vector<f32, 4>".
 inline std::string VectorType(absl::string_view element, int width) {
@@ -90,6 +95,8 @@ class Emitter {
 
   void AddPointer(std::string name, absl::string_view type, int slot, bool writes);
   std::string NamePointer(int slot, bool writes);
+
+  void AddTensorMap(std::string name, int slot, int64_t offset, jit::TensorMapRecipe recipe);
 
   // For a hook with one output.
   std::optional<PlainVector> AsPlainVector(const Hook& hook);

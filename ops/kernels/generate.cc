@@ -6,8 +6,8 @@
 
 namespace shapevm {
 
-int Job::AddScratch(int64_t bytes) const {
-  slots.push_back({Slot::Kind::kTemporary, -1, DType::kU8, bytes});
+int Job::AddScratch(int64_t count, DType type) const {
+  slots.push_back({Slot::Kind::kTemporary, -1, type, count});
   return static_cast<int>(slots.size()) - 1;
 }
 

@@ -5,6 +5,7 @@
 
 #include "jit/target.h"
 #include "ops/fuse/group.h"
+#include "ops/fuse/precision.h"
 #include "ops/kernels/kernel.h"
 
 namespace shapevm {
@@ -14,8 +15,12 @@ struct Job {
   const Group& group;
   std::vector<Slot>& slots;  // The schedule's, to which scratch memory is added.
   const jit::Target& target;
+  Precision precision = Precision::kExact;
 
-  int AddScratch(int64_t bytes) const;
+  // For a step that a family hands to another.
+  Job For(const Group& step) const { return {step, slots, target, precision}; }
+
+  int AddScratch(int64_t count, DType type = DType::kU8) const;
 
   // The largest power of two, of at least a warp, that is within `wanted` and the target's limit.
   int Threads(int wanted) const;
@@ -35,7 +40,9 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan);
 std::vector<Kernel> Generate(const Job& job, const family::Sort& sort);
 std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter);
 std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul);
+std::vector<Kernel> Generate(const Job& job, const family::Attention& attention);
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpgroupSize = 128;
 
 }  // namespace shapevm

@@ -121,8 +121,9 @@ std::string HookWriter::Formula(const Expr& expr) {
   }
   if (expr.kind == Kind::kLoad) {
     const std::string guard = Guard(expr.operands[1]);
-    return absl::StrCat("LoadScalar(", emitter_.NamePointer(static_cast<int>(expr.number), false),
-                        " + ", first, guard, ")");
+    return absl::StrCat("LoadScalar<", Mutability(expr), ">(",
+                        emitter_.NamePointer(static_cast<int>(expr.number), false), " + ", first,
+                        guard, ")");
   }
   const std::string second = Value(expr.operands[1]);
   if (expr.kind == Kind::kAfter) return first;
@@ -147,7 +148,19 @@ std::string HookWriter::SumFormula(const Expr& expr) {
   return absl::StrJoin(terms, " + ");
 }
 
+// x, if the expression is erf(x) + 1 in f32, as in GELU.
+std::optional<ExprId> HookWriter::AsErfPlusOne(const Expr& expr) const {
+  if (!expr.Is(ScalarOp::kAdd) || expr.type != DType::kF32) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Expr& erf = exprs_[expr.operands[side]];
+    if (erf.Is(ScalarOp::kErf) && exprs_.AsFloat(expr.operands[1 - side]) == 1.0)
+      return erf.operands[0];
+  }
+  return std::nullopt;
+}
+
 std::string HookWriter::ScalarFormula(const Expr& expr) {
+  if (const std::optional<ExprId> x = AsErfPlusOne(expr)) return "ErfPlusOne(" + Value(*x) + ")";
   std::vector<std::string> operands;
   operands.reserve(expr.operands.size());
   for (const ExprId operand : expr.operands) operands.push_back(Value(operand));
@@ -161,6 +174,10 @@ std::string HookWriter::ScalarFormula(const Expr& expr) {
   }
   return absl::StrCat(CamelCase(Name(expr.op)), "<", type, ">(", absl::StrJoin(operands, ", "),
                       ")");
+}
+
+absl::string_view HookWriter::Mutability(const Expr& load) const {
+  return emitter_.slot(static_cast<int>(load.number)).constant ? "kConstant" : "kVariable";
 }
 
 std::string HookWriter::Guard(ExprId guard) {
@@ -183,22 +200,28 @@ std::optional<std::string> HookWriter::VectorLoad(const Expr& load) {
   if (Varies(load.operands[1])) return std::nullopt;
   const std::optional<Run> run = AsRun(static_cast<int>(load.number), load.operands[0], false);
   if (!run) return std::nullopt;
-  const std::string name = Declare(before_, "const auto",
-                                   absl::StrCat("LoadVector<", hook_.width, ", ", run->access_bytes,
-                                                ">(", run->address, guard, ")"));
+  const std::string name =
+      Declare(before_, "const auto",
+              absl::StrCat("LoadVector<", Mutability(load), ", ", hook_.width, ", ",
+                           run->access_bytes, ">(", run->address, guard, ")"));
   return absl::StrCat(name, "[", run->lane, "]");
 }
 
 void HookWriter::WriteStore(const Store& store) {
-  const std::string value = Value(store.value);
   if (const std::optional<Run> run = AsRun(store.slot, store.index, true)) {
-    const std::string name =
-        Declare(before_, VectorType(Name(emitter_.slot(store.slot).type), hook_.width), "{}");
+    // Halves are rounded two at a time.
+    const Expr stored = exprs_[store.value];
+    const bool rounds = IsHalf(stored.type) && stored.Is(ScalarOp::kCast) &&
+                        exprs_[stored.operands[0]].type == DType::kF32;
+    const std::string value = Value(rounds ? stored.operands[0] : store.value);
+    const absl::string_view type = Name(emitter_.slot(store.slot).type);
+    const std::string name = Declare(before_, VectorType(rounds ? "f32" : type, hook_.width), "{}");
     absl::StrAppend(&loop_, name, "[", run->lane, "] = ", value, ";\n");
-    absl::StrAppend(&after_, "StoreVector<", run->access_bytes, ">(", run->address, ", ", name,
-                    ");\n");
+    absl::StrAppend(&after_, "StoreVector<", run->access_bytes, ">(", run->address, ", ",
+                    rounds ? absl::StrCat("Narrow<", type, ">(", name, ")") : name, ");\n");
     return;
   }
+  const std::string value = Value(store.value);
   const std::string index = Value(store.index);
   absl::StrAppend(&loop_, emitter_.NamePointer(store.slot, true), "[", index, "] = ", value, ";\n");
 }

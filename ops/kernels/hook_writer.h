@@ -53,7 +53,9 @@ class HookWriter {
   std::string VariableText(const Expr& expr) const;
   std::string Formula(const Expr& expr);
   std::string SumFormula(const Expr& expr);
+  std::optional<ExprId> AsErfPlusOne(const Expr& expr) const;
   std::string ScalarFormula(const Expr& expr);
+  absl::string_view Mutability(const Expr& load) const;
   std::string Guard(ExprId guard);
 
   std::optional<Run> AsRun(int slot, ExprId index, bool writes);

@@ -10,11 +10,27 @@ DEVICE void SyncWarp() { __syncwarp(); }
 
 // The block's dynamic shared memory, which is all the shared memory that a kernel has.
 DEVICE u8* SharedBytes() {
-  extern __shared__ __align__(128) u8 shared_bytes[];
+  extern __shared__ __align__(1024) u8 shared_bytes[];
   return shared_bytes;
 }
 
 DEVICE u32 SharedAddress(const void* at) { return u32(__cvta_generic_to_shared(at)); }
+
+// Programmatic dependent launch, on sm_90 and later. A kernel may start before the one ahead of it
+// has ended, and until it has waited, it may touch no global memory but constants.
+
+DEVICE void WaitForPredecessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start once each block of this one has said so.
+DEVICE void ReleaseSuccessor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // Warp collectives. All 32 lanes take part in each.
 
@@ -56,23 +72,24 @@ DEVICE u64 MultiplyHigh(u64 a, u64 b) { return __umul64hi(a, b); }
 
 // Global memory.
 
-// Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that no thread of this launch writes.
-template <int kBytes>
+// Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that no thread of this launch writes. The
+// compiler may move the load of a constant anywhere, even above WaitForPredecessor.
+template <int kBytes, bool kIsConstant = false>
 DEVICE void LoadReadOnly(void* to, const void* from) {
-  if constexpr (kBytes == 1) *static_cast<u8*>(to) = __ldg(static_cast<const u8*>(from));
-  if constexpr (kBytes == 2) *static_cast<u16*>(to) = __ldg(static_cast<const u16*>(from));
-  if constexpr (kBytes == 4) *static_cast<u32*>(to) = __ldg(static_cast<const u32*>(from));
-  if constexpr (kBytes == 8) *static_cast<uint2*>(to) = __ldg(static_cast<const uint2*>(from));
-  if constexpr (kBytes == 16) *static_cast<uint4*>(to) = __ldg(static_cast<const uint4*>(from));
+  using Access = If<kBytes == 16, uint4,
+                    If<kBytes == 8, uint2, If<kBytes == 4, u32, If<kBytes == 2, u16, u8>>>>;
+  const auto* source = static_cast<const Access*>(from);
+  *static_cast<Access*>(to) = kIsConstant ? __ldg(source) : *source;
 }
 
-// Starts a copy of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`.
-template <int kBytes>
+// Starts a copy of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`. What the block
+// will copy again is kept in L1.
+template <int kBytes, bool kRepeats = false>
 DEVICE void CopyAsync(void* shared, const void* global, bool valid) {
 #if __CUDA_ARCH__ >= 800
   const u32 to = SharedAddress(shared);
   const u32 size = valid ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && !kRepeats) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(size)
                  : "memory");
   } else {
@@ -159,6 +176,33 @@ DEVICE bf16 RoundToBF16(f32 value) {
   const u32 bits = __float_as_uint(value);
   return {u16(value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 #endif
+}
+
+// Two halves in a word.
+DEVICE u32 PackF16(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return RoundToF16(low).bits | u32(RoundToF16(high).bits) << 16;
+#endif
+}
+
+DEVICE u32 PackBF16(f32 low, f32 high) {
+#if __CUDA_ARCH__ >= 800
+  u32 word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return RoundToBF16(low).bits | u32(RoundToBF16(high).bits) << 16;
+#endif
+}
+
+// Within 2 units in the last place. What would be subnormal is 0.
+DEVICE f32 FastExp2(f32 value) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
 }
 
 // Turns -0 into 0, and every NaN into the one whose bits are 0x7fffffff.

@@ -7,6 +7,7 @@
 #include "absl/strings/substitute.h"
 #include "base/math.h"
 #include "ops/kernels/headers.h"
+#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -44,6 +45,7 @@ std::string Declaration(const Size& size) {
 void Kernel::Generalize(int64_t max_argument_bytes) {
   constexpr int64_t kMaxPadding = 4;
   int64_t room = max_argument_bytes - static_cast<int64_t>(Arguments().size());
+  if (!tensor_maps.empty()) room -= jit::TensorMapRecipe::kAlignment;
   for (Size& size : sizes) {
     const int word_bytes = WordBytes(size, wide_index);
     room -= word_bytes * static_cast<int64_t>(Words(size, word_bytes).size()) + kMaxPadding;
@@ -59,6 +61,8 @@ jit::KernelSource Kernel::Source() const {
                     ";\n");
   }
   for (const Size& size : sizes) absl::StrAppend(&fields, "  ", Declaration(size), ";\n");
+  for (const TensorMap& map : tensor_maps)
+    absl::StrAppend(&fields, "  TensorMap ", map.name, ";\n");
   std::string bounds = absl::StrCat(geometry.block[0]);
   if (blocks_per_sm > 0) absl::StrAppend(&bounds, ", ", blocks_per_sm);
 
@@ -72,13 +76,15 @@ $3};
 
 extern "C" __global__ void __launch_bounds__($4)
 $5(const __grid_constant__ Kernel kernel, Window window) {
-  const u64 block = window.Block();
+  $7const u64 block = window.Block();
   if (block < window.end) $6(kernel, Index(block));
 }
 )";
   return {geometry.kernel,
           absl::Substitute(kSource, wide_index ? "i64" : "i32", header, fields, members, bounds,
-                           geometry.kernel, function),
+                           geometry.kernel, function,
+                           std::string(Tune("PDL_TOP", 0) ? "ReleaseSuccessor();" : "") +
+                               (starts_early ? "" : "FollowPredecessor();\n  ")),
           &KernelHeaders()};
 }
 
@@ -92,7 +98,9 @@ std::vector<std::byte> Kernel::Arguments() const {
       std::memcpy(&bytes[bytes.size() - word_bytes], &word, word_bytes);
     }
   }
-  bytes.resize(RoundUp(std::ssize(bytes), sizeof(void*)));
+  const int alignment = tensor_maps.empty() ? sizeof(void*) : jit::TensorMapRecipe::kAlignment;
+  bytes.resize(RoundUp(std::ssize(bytes), alignment) +
+               tensor_maps.size() * jit::TensorMapRecipe::kBytes);
   return bytes;
 }
 

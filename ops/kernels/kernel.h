@@ -3,11 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "jit/gate.h"
 #include "jit/source.h"
+#include "jit/tensor_map.h"
 #include "ops/kernels/work.h"
 
 namespace shapevm {
@@ -32,26 +34,36 @@ struct Pointer {
   bool writes;
 };
 
+// An argument that describes the memory from `offset` bytes behind one of the pointers.
+struct TensorMap {
+  std::string name;
+  size_t pointer;
+  int64_t offset;
+  jit::TensorMapRecipe recipe;
+};
+
 // The source is one struct, whose fields are the kernel's arguments and whose methods are its
 // hooks, and an entry point that hands it to a skeleton. The fields are the pointers, in order,
-// and then the sizes that are arguments.
+// then the sizes that are arguments, and last the tensor maps.
 struct Kernel {
   std::string header;    // The skeleton's.
   std::string function;  // The skeleton.
   std::string members;   // Tiling constants and hooks.
   std::vector<Pointer> pointers;
   std::vector<Size> sizes;
+  std::vector<TensorMap> tensor_maps;
   bool wide_index = false;
-  int blocks_per_sm = 0;  // That its registers must leave room for, or 0 for any.
-  Unit unit = Unit::kScalar;
-  jit::Geometry geometry;  // But for argument_bytes.
+  bool starts_early = false;  // Whether the skeleton itself calls FollowPredecessor.
+  int blocks_per_sm = 0;      // That its registers must leave room for, or 0 for any.
+  std::optional<Unit> unit;   // Of a matrix product.
+  jit::Geometry geometry;     // But for argument_bytes.
 
   // Turns sizes into arguments, as far as `max_argument_bytes` allows.
   void Generalize(int64_t max_argument_bytes);
 
   jit::KernelSource Source() const;
 
-  // The struct's bytes, with null pointers.
+  // The struct's bytes, with null pointers and blank tensor maps.
   std::vector<std::byte> Arguments() const;
 };
 

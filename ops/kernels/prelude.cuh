@@ -15,6 +15,12 @@ struct Window {
   }
 };
 
+// Every kernel calls this before it touches anything but constants.
+DEVICE void FollowPredecessor() {
+  WaitForPredecessor();
+  ReleaseSuccessor();
+}
+
 DEVICE int Thread() { return threadIdx.x; }
 DEVICE int Lane() { return threadIdx.x % kWarpSize; }
 DEVICE int Warp() { return threadIdx.x / kWarpSize; }
@@ -57,29 +63,44 @@ DEVICE Index CheckIndex(i64 index, Index size, bool matters, Fault* fault) {
   return 0;
 }
 
-template <typename T>
+// Whether any launch writes the memory that is loaded.
+enum Mutability { kVariable, kConstant };
+
+template <Mutability kMutability, typename T>
 DEVICE T LoadScalar(const T* from, bool guard = true) {
   T value = {};
-  if (guard) LoadReadOnly<sizeof(T)>(&value, from);
+  if (guard) LoadReadOnly<sizeof(T), kMutability == kConstant>(&value, from);
   return value;
 }
 
 // `from` is aligned to kAccessBytes, as is `to` below.
-template <int kSize, int kAccessBytes, typename T>
+template <Mutability kMutability, int kSize, int kAccessBytes, typename T>
 DEVICE Vector<T, kSize> LoadVector(const T* from, bool guard = true) {
   Vector<T, kSize> values = {};
 #pragma unroll
   for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
-    if (guard) LoadReadOnly<kAccessBytes>(&values[i], from + i);
+    if (guard) LoadReadOnly<kAccessBytes, kMutability == kConstant>(&values[i], from + i);
   }
   return values;
 }
 
+template <typename Half>
+DEVICE u32 Pack(f32 low, f32 high) {
+  return kSame<Half, f16> ? PackF16(low, high) : PackBF16(low, high);
+}
+
+template <typename Half, int kSize>
+DEVICE Vector<Half, kSize> Narrow(const Vector<f32, kSize>& values) {
+  Vector<u32, kSize / 2> words;
+#pragma unroll
+  for (int i = 0; i < kSize / 2; ++i) words[i] = Pack<Half>(values[2 * i], values[2 * i + 1]);
+  return Bitcast<Vector<Half, kSize>>(words);
+}
+
 template <int kAccessBytes, int kSize, typename T>
 DEVICE void StoreVector(T* to, const Vector<T, kSize>& values) {
-  using Access =
-      If <
-      kAccessBytes<4, Vector<T, kAccessBytes / sizeof(T)>, Vector<u32, (kAccessBytes + 3) / 4>>;
+  using Access = If<kAccessBytes % 4 != 0, Vector<T, kAccessBytes / sizeof(T)>,
+                    Vector<u32, (kAccessBytes + 3) / 4>>;
 #pragma unroll
   for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
     *reinterpret_cast<Access*>(to + i) = reinterpret_cast<const Access&>(values[i]);

@@ -160,6 +160,19 @@ SHAPEVM_LIBM(Atanh, atanh)
 SHAPEVM_LIBM(Erf, erf)
 #undef SHAPEVM_LIBM
 
+// erf(x) + 1 in a third of erf's instructions, and as close: within 2e-7. The polynomial is a
+// minimax fit of log2(erfc(a)) / a, weighted by the error that it causes.
+DEVICE f32 ErfPlusOne(f32 x) {
+  constexpr f32 kCoefficients[] = {2.41986694e-4f, -8.49912816e-4f, -1.76900101e-3f, 2.90640704e-2f,
+                                   -0.148817912f,  -0.918353558f,   -1.6279124f};
+  const f32 a = Abs(x);
+  f32 slope = -2.03076306e-5f;
+#pragma unroll
+  for (const f32 coefficient : kCoefficients) slope = MultiplyAdd(slope, a, coefficient);
+  const f32 tail = FastExp2(slope * a);
+  return x < 0 ? tail : 2 - tail;
+}
+
 template <typename T>
 DEVICE T Not(T a) {
   if constexpr (kSame<T, bool>) {

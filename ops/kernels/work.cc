@@ -8,7 +8,7 @@ namespace shapevm {
 
 Work WorkOf(const Group& group, const Kernel& kernel, const std::vector<Slot>& slots) {
   const Dims extents = group.Extents();
-  Work work{.summary = ToString(extents), .unit = kernel.unit};
+  Work work{.summary = ToString(extents), .unit = kernel.unit.value_or(Unit::kScalar)};
   double points = 1;
   for (const int64_t extent : extents) points *= static_cast<double>(extent);
 
@@ -19,8 +19,7 @@ Work WorkOf(const Group& group, const Kernel& kernel, const std::vector<Slot>& s
     work.bytes +=
         static_cast<int64_t>(std::min(points, static_cast<double>(slot.count))) * SizeOf(slot.type);
   }
-  if (std::holds_alternative<family::Matmul>(group.operation))
-    work.flops = static_cast<int64_t>(2 * points);
+  if (kernel.unit) work.flops = static_cast<int64_t>(2 * points);
   return work;
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/status.h"
+#include "ops/kernels/tune.h"
 #include "ops/plan/peaks.h"
 
 namespace shapevm {
@@ -31,8 +32,8 @@ absl::StatusOr<LoadedPlan> LoadedPlan::Create(
     }
     ASSIGN_OR_RETURN(auto kernel,
                      jit::ClearedKernel::Create(kernels[i], std::move(launch.clearance)));
-    loaded.launches_.push_back(
-        {std::move(kernel), std::move(launch.arguments), std::move(launch.work)});
+    loaded.launches_.push_back({std::move(kernel), std::move(launch.arguments),
+                                std::move(launch.tensor_maps), std::move(launch.work)});
   }
   if (const int64_t bytes = std::ssize(plan.literals); bytes > 0) {
     ASSIGN_OR_RETURN(loaded.literals_, jit::AllocateDeviceMemory(context, bytes));
@@ -53,33 +54,53 @@ void LoadedPlan::Bind(size_t base, void* address) {
   }
 }
 
-absl::Status LoadedPlan::RefreshGraph() {
-  const bool is_new = !graph_;
-  if (is_new) {
-    std::vector<jit::Graph::Step> steps;
-    steps.reserve(launches_.size());
-    for (const Launch& launch : launches_) steps.push_back({&launch.kernel, launch.arguments});
-    ASSIGN_OR_RETURN(graph_, jit::Graph::Create(context_, steps));
+absl::Status LoadedPlan::EncodeTensorMaps(Launch& launch) const {
+  size_t position =
+      launch.arguments.size() - launch.tensor_maps.size() * jit::TensorMapRecipe::kBytes;
+  for (const TensorMap& map : launch.tensor_maps) {
+    std::byte* pointer = nullptr;
+    std::memcpy(&pointer, &launch.arguments[map.pointer * sizeof(pointer)], sizeof(pointer));
+    RETURN_IF_ERROR(jit::EncodeTensorMap(*context_, map.recipe, pointer + map.offset,
+                                         &launch.arguments[position]));
+    position += jit::TensorMapRecipe::kBytes;
   }
+  return absl::OkStatus();
+}
+
+absl::Status LoadedPlan::Refresh() {
   for (; !stale_.empty(); stale_.pop_back()) {
     Launch& launch = launches_[stale_.back()];
-    if (!is_new) RETURN_IF_ERROR(graph_->Update(stale_.back(), launch.arguments));
+    RETURN_IF_ERROR(EncodeTensorMaps(launch));
+    if (graph_) RETURN_IF_ERROR(graph_->Update(stale_.back(), launch.arguments));
     launch.stale = false;
   }
   return absl::OkStatus();
 }
 
+absl::Status LoadedPlan::BuildGraph() {
+  std::vector<jit::Graph::Step> steps;
+  steps.reserve(launches_.size());
+  for (const Launch& launch : launches_)
+    steps.push_back({&launch.kernel, launch.arguments,
+                     Tune("PDL", 1) ? jit::Start::kEarly : jit::Start::kAfterPrevious});
+  ASSIGN_OR_RETURN(graph_, jit::Graph::Create(context_, steps));
+  return absl::OkStatus();
+}
+
 absl::Status LoadedPlan::Run(const jit::Stream& stream) {
+  RETURN_IF_ERROR(Refresh());
   if (std::exchange(has_run_, true) && launch_count_ > kMaxPlainLaunches) {
-    RETURN_IF_ERROR(RefreshGraph());
+    if (!graph_) RETURN_IF_ERROR(BuildGraph());
     return graph_->Launch(stream);
   }
-  for (const Launch& launch : launches_)
-    RETURN_IF_ERROR(stream.Launch(launch.kernel, launch.arguments));
+  for (const Launch& launch : launches_) {
+    RETURN_IF_ERROR(stream.Launch(launch.kernel, launch.arguments, jit::Start::kEarly));
+  }
   return absl::OkStatus();
 }
 
 absl::Status LoadedPlan::Trace(const jit::Stream& stream, const TraceSink& sink) {
+  RETURN_IF_ERROR(Refresh());
   ASSIGN_OR_RETURN(const Peaks peaks, Peaks::Of(*context_));
   std::vector<jit::Event> marks;
   for (size_t i = 0; i <= launches_.size(); ++i) {

@@ -38,8 +38,9 @@ class LoadedPlan {
   struct Launch {
     jit::ClearedKernel kernel;
     std::vector<std::byte> arguments;
+    std::vector<TensorMap> tensor_maps;
     Work work;
-    bool stale = false;  // Whether the graph holds older arguments.
+    bool stale = false;  // Whether its pointers have changed since the last Refresh.
   };
 
   // A pointer among a launch's arguments.
@@ -55,7 +56,11 @@ class LoadedPlan {
   };
 
   LoadedPlan() = default;
-  absl::Status RefreshGraph();
+
+  // Brings tensor maps and the graph up to date with the pointers.
+  absl::Status Refresh();
+  absl::Status EncodeTensorMaps(Launch& launch) const;
+  absl::Status BuildGraph();
 
   std::shared_ptr<const jit::Context> context_;
   std::vector<Launch> launches_;

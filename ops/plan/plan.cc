@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "base/math.h"
 #include "base/status.h"
+#include "ops/fuse/rewrite/rewrite.h"
 #include "ops/kernels/generate.h"
 #include "ops/plan/arena.h"
 
@@ -39,7 +40,7 @@ class Planner {
  private:
   // The gate folds a grid by itself. For any other excess it refuses, and the family tiles again.
   absl::Status AddGroup(const Group& group) {
-    std::vector<Kernel> kernels = Generate({group, schedule_.slots, nominal_});
+    std::vector<Kernel> kernels = Generate({group, schedule_.slots, nominal_, options_.precision});
     std::optional<jit::Geometry> refused;
     std::string reason;
     for (const Kernel& kernel : kernels) {
@@ -49,7 +50,7 @@ class Planner {
       reason = std::string(status.message());
       break;
     }
-    if (refused) kernels = Generate({group, schedule_.slots, target_});
+    if (refused) kernels = Generate({group, schedule_.slots, target_, options_.precision});
 
     for (Kernel& kernel : kernels) {
       if (options_.form == KernelForm::kGeneral) {
@@ -66,6 +67,7 @@ class Planner {
                                 std::move(why),
                                 std::move(arguments),
                                 {},
+                                kernel.tensor_maps,
                                 WorkOf(group, kernel, schedule_.slots)});
       pointers_.push_back(std::move(kernel.pointers));
     }
@@ -128,11 +130,15 @@ int Alignment(uint64_t address) {
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,
                                     const jit::Target& card, const PlanOptions& options) {
   ASSIGN_OR_RETURN(const jit::Target target, jit::LowerLimits(card, options.limits));
-  Planning planning{FoldConstants(region, boundary)};
+  Planning planning{FoldConstants(
+      RewriteBeforeFolding(region, boundary, {options.precision, target.architecture >= 80}),
+      boundary)};
+  Stage& main = planning.folding.main;
+  main.region = RewriteAfterFolding(main.region, main.boundary);
   for (const Stage& fold : planning.folding.folds) {
     ASSIGN_OR_RETURN(planning.folds.emplace_back(), Planner(fold, card, target, options).Run());
   }
-  ASSIGN_OR_RETURN(planning.main, Planner(planning.folding.main, card, target, options).Run());
+  ASSIGN_OR_RETURN(planning.main, Planner(main, card, target, options).Run());
   return planning;
 }
 

@@ -10,7 +10,7 @@
 #include "jit/source.h"
 #include "ops/fuse/constants.h"
 #include "ops/ir/tensor.h"
-#include "ops/kernels/work.h"
+#include "ops/kernels/kernel.h"
 #include "ops/plan/options.h"
 
 namespace shapevm {
@@ -32,6 +32,7 @@ struct PlannedLaunch {
 
   std::vector<std::byte> arguments;
   std::vector<Address> addresses;
+  std::vector<TensorMap> tensor_maps;  // The arguments end with these.
   Work work;
 };
 

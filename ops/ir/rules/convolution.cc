@@ -42,6 +42,14 @@ Array ConvolveByMatmul(const Array& windows, const Array& filters) {
 Array Convolve(const Array& x, const Array& weights, int64_t groups, const Window& window) {
   const int64_t channels = weights.size(1);
   const Array zero = Scalar(x.builder(), x.dtype(), 0);
+
+  // A pixel of halves that fills whole 16-byte words is copied, not gathered, for tensor cores.
+  const int64_t missing = RoundUp(channels, 8) - channels;
+  if (IsHalf(x.dtype()) && groups == 1 && channels > 1 && missing > 0 &&
+      ElementCount(weights.sizes(2)) > 1) {
+    return Convolve(PadAxis(x, 1, 0, missing, zero), PadAxis(weights, 1, 0, missing, zero), 1,
+                    window);
+  }
   const Array windows = SplitAxis(Windows(x, window, zero), 1, groups, channels);
   const Array filters = SplitAxis(weights, 0, groups, weights.size(0) / groups);
   const Array y =

@@ -1,75 +1,130 @@
 // Generates matmuls.
-#include <numeric>
-
 #include "base/math.h"
-#include "ops/kernels/emitter.h"
+#include "ops/kernels/access.h"
+#include "ops/kernels/matmul/restate.h"
 #include "ops/kernels/matmul/tiling.h"
+#include "ops/kernels/matmul/warpgroup_product.h"
+#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
 
 using enum Variable;
-using Core = MatmulTiling::Core;
 
-// `letter` is "A" or "B".
-void AddOperand(Emitter& emitter, const MatmulTiling& tiling, const std::string& letter,
-                Variable outer, const MatmulTiling::Access& access, ExprId value) {
-  emitter.Constant("kVector" + letter, access.vector);
-  emitter.Flag("kAlongInner" + letter, access.along == kInner);
-  Hook hook = LoadHook({kBatch, outer, kInner}, "Operand", access.along, access.vector, value);
-  const std::string tag = "Operand" + letter + ", ";
-  hook.parameters = tag + hook.parameters;
+// The weights that a block asks for before its predecessor has ended, at most.
+constexpr int kEarlySteps = 48;
 
-  // Only halves can lie in shared memory along the outer axis.
-  const bool keeps_order = access.along == kInner || IsHalf(emitter.exprs()[value].type);
-  const std::optional<PlainVector> plain = emitter.AsPlainVector(hook);
-  const bool copies = tiling.core == Core::kMma && keeps_order && plain && plain->bytes >= 4;
-  emitter.Flag("kCopies" + letter, copies);
-  emitter.AddPointer(letter == "A" ? "a" : "b", Name(emitter.exprs()[value].type),
-                     copies ? plain->slot : Pointer::kNull, false);
-  if (copies) {
-    hook.name = "Locate";
-    hook.parameters = tag + "Index& index, bool& present";
-    hook.outputs = {{"if (lane == 0) index", plain->index}, {"present", plain->guard}};
+Emitter Begin(const Job& job, Core core) {
+  if (core == Core::kWgmma) return {job, "matmul_wgmma", "matmul/wgmma.cuh", "MatmulWgmma"};
+  if (core == Core::kMma) return {job, "matmul_mma", "matmul/mma.cuh", "MatmulMma"};
+  return {job, "matmul", "matmul/scalar.cuh", "MatmulScalar"};
+}
+
+void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& tiling) {
+  const bool has_copy_engine = tiling.core == Core::kWgmma;
+  const Operand& b = product.b;
+
+  // The copy engine interleaves only whole groups of columns, and has no axis left for a batch.
+  const bool prefers_plain = has_copy_engine && b.is_strided &&
+                             (b.outer.size % 32 != 0 || emitter.exprs()[b.value].Uses(kBatch));
+  const bool interleaved =
+      tiling.core != Core::kScalar && b.along_inner && !prefers_plain && Tune("INTERLEAVE", 1);
+  AddOperand(emitter, product.a,
+             {tiling.core, Product::LinesAlongInner(product.a), false,
+              has_copy_engine ? tiling.tile_rows : 0});
+  AddOperand(emitter, b,
+             {tiling.core, Product::LinesAlongInner(b), interleaved,
+              has_copy_engine ? tiling.tile_columns : 0});
+}
+
+// Returns the number of blocks.
+int64_t AddWgmma(Emitter& emitter, const Job& job, const Product& product,
+                 const MatmulTiling& tiling) {
+  const int64_t tiles = tiling.Tiles(product.sizes);
+  const int64_t clusters = std::min(tiles, job.target.sm_count * tiling.blocks_per_sm);
+  emitter.AddSize("tiles", tiles);
+  emitter.AddSize("clusters", clusters);
+  emitter.AddSize("steps", CeilDiv(product.sizes.inner, tiling.tile_inner));
+  emitter.Constant("kSplits", tiling.splits);
+  emitter.Constant("kEarlySteps",
+                   std::max(tiling.stages, tiles > clusters ? 0 : Tune("W_EARLY", kEarlySteps)));
+  emitter.Constant("kRunsAhead", tiling.runs_ahead);
+  emitter.Flag("kTradesRegisters", tiling.producer_registers > 0);
+  emitter.Constant("kProducerRegisters", tiling.producer_registers);
+  emitter.Constant("kConsumerRegisters", tiling.consumer_registers);
+  emitter.Member(WarpgroupProduct{"Multiply", product.a.type, tiling.tile_columns,
+                                  WarpgroupProduct::InPanel(Product::LinesAlongInner(product.a)),
+                                  WarpgroupProduct::InPanel(Product::LinesAlongInner(product.b))}
+                     .ToString());
+  return clusters * tiling.splits;
+}
+
+Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) {
+  const family::Matmul& matmul = product.sizes;
+  const DType sum_type = ComputeType(product.a.type);
+  Emitter emitter = Begin(job, tiling.core);
+  emitter.AddSize("rows", matmul.rows);
+  emitter.AddSize("columns", matmul.columns);
+  emitter.AddSize("inner", matmul.inner);
+  emitter.AddSize("row_tiles", CeilDiv(matmul.rows, tiling.tile_rows));
+  emitter.AddSize("column_tiles", CeilDiv(matmul.columns, tiling.tile_columns));
+  emitter.Constant("kTileRows", tiling.tile_rows);
+  emitter.Constant("kTileColumns", tiling.tile_columns);
+  emitter.Constant("kTileInner", tiling.tile_inner);
+  emitter.Constant("kStages", tiling.stages);
+  int64_t blocks = tiling.Tiles(matmul);
+  if (tiling.core == Core::kWgmma) {
+    blocks = AddWgmma(emitter, job, product, tiling);
+  } else if (tiling.core == Core::kMma) {
+    emitter.Constant("kWarpRows", tiling.part_rows);
+    emitter.Constant("kWarpColumns", tiling.part_columns);
+  } else {
+    emitter.Type("Sum", Name(sum_type));
+    emitter.Constant("kRuns", tiling.part_rows / 4);
   }
-  emitter.AddHook(hook);
+  AddOperands(emitter, product, tiling);
+  const int sums = matmul.has_twins ? 2 : 1;
+  AddStores(emitter, job,
+            {job.group.stores, sum_type, matmul.columns / sums, sums, matmul.has_twins ? 1 : 0},
+            tiling.core == Core::kScalar ? 4 : 8);
+
+  Kernel kernel = std::move(emitter).Finish(blocks, tiling.threads, tiling.shared_bytes);
+  kernel.blocks_per_sm = tiling.blocks_per_sm;
+  kernel.unit = UnitOf(tiling.core, product.a.type);
+  if (tiling.core == Core::kWgmma) {
+    kernel.geometry.cluster = tiling.splits;
+    kernel.starts_early = true;
+  }
+  return kernel;
+}
+
+// The tiling is for the matmul as a whole, and each part keeps its tiles.
+std::vector<Kernel> EmitSplit(const Job& job, const MatmulTiling& tiling) {
+  const SplitMatmul split = SplitInnerAxis(job, tiling.splits);
+  const Job parts = job.For(split.parts);
+  std::vector<Kernel> kernels = Generate(job.For(split.join));
+  kernels.insert(
+      kernels.begin(),
+      Emit(parts, Product(parts, std::get<family::Matmul>(split.parts.operation)), tiling));
+  return kernels;
+}
+
+std::vector<Kernel> GenerateAsStated(const Job& job) {
+  const Product product(job, std::get<family::Matmul>(job.group.operation));
+  const MatmulTiling tiling = TileMatmul(job, product);
+  if (tiling.splits > 1 && tiling.core != Core::kWgmma) return EmitSplit(job, tiling);
+  return {Emit(job, product, tiling)};
 }
 
 }  // namespace
 
+// Threads hold neighboring columns, so a result that lies the other way is computed transposed.
 std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul) {
-  const MatmulTiling tiling = TileMatmul(job, matmul);
-  const DType type = job.group.exprs[matmul.a].type;
-  const int64_t row_tiles = CeilDiv(matmul.rows, tiling.tile_rows);
-  const int64_t column_tiles = CeilDiv(matmul.columns, tiling.tile_columns);
-  Emitter emitter = tiling.core == Core::kMma
-                        ? Emitter(job, "matmul_mma", "matmul/mma.cuh", "MatmulMma")
-                        : Emitter(job, "matmul", "matmul/scalar.cuh", "MatmulScalar");
-  emitter.AddSize("rows", matmul.rows);
-  emitter.AddSize("columns", matmul.columns);
-  emitter.AddSize("inner", matmul.inner);
-  emitter.AddSize("row_tiles", row_tiles);
-  emitter.AddSize("column_tiles", column_tiles);
-  emitter.Type("Operand", Name(type));
-  emitter.Type("Sum", Name(ComputeType(type)));
-  emitter.Constant("kTileRows", tiling.tile_rows);
-  emitter.Constant("kTileColumns", tiling.tile_columns);
-  if (tiling.core == Core::kMma) {
-    emitter.Constant("kWarpRows", tiling.part_rows);
-    emitter.Constant("kWarpColumns", tiling.part_columns);
-    emitter.Constant("kStages", tiling.stages);
-  } else {
-    emitter.Constant("kTileInner", tiling.tile_inner);
-    emitter.Constant("kRuns", tiling.part_rows / 4);
-  }
-  AddOperand(emitter, tiling, "A", kRow, tiling.a, matmul.a);
-  AddOperand(emitter, tiling, "B", kColumn, tiling.b, matmul.b);
-  emitter.Constant("kStoreVector", tiling.result.vector);
-  emitter.Flag("kStoreAlongRows", tiling.result.along == kRow);
-  emitter.AddHook(StoreHook({kBatch, kRow, kColumn}, "Sum", tiling.result.along,
-                            tiling.result.vector, job.group.stores));
-  return {std::move(emitter).Finish(matmul.batches * row_tiles * column_tiles, tiling.threads,
-                                    tiling.shared_bytes)};
+  const bool along_rows =
+      Accesses(job, {}, job.group.stores).Prefers(kRow, matmul.rows, kColumn, matmul.columns);
+  if (matmul.has_twins || !along_rows) return GenerateAsStated(job);
+  const Group transposed = Transposed(job.group);
+  return GenerateAsStated(job.For(transposed));
 }
 
 }  // namespace shapevm

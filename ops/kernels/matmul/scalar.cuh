@@ -1,14 +1,15 @@
 // A matmul on the ordinary cores, for every type. Each thread sums a square of the result.
 #pragma once
 
-#include "ops/kernels/matmul/tile.cuh"
+#include "ops/kernels/matmul/epilogue.cuh"
 
 // A thread's rows come in runs of four, half a tile apart, and so do its columns. A warp then reads
 // shared memory in 16-byte words without conflict.
 template <typename Kernel>
 class ScalarMatmul {
  public:
-  DEVICE ScalarMatmul(const Kernel& kernel, Index block) : kernel_(kernel), tile_(kernel, block) {}
+  DEVICE ScalarMatmul(const Kernel& kernel, Index block)
+      : kernel_(kernel), tile_(TileOrigin(kernel, block)) {}
 
   DEVICE void Run() {
     Stage(&stages)[2] = SharedAs<Kernel, Stage[2]>();
@@ -30,8 +31,8 @@ class ScalarMatmul {
   static constexpr int kRuns = Kernel::kRuns;
   static constexpr int kRowThreads = Kernel::kTileRows / (4 * kRuns);
   static constexpr int kColumnThreads = Kernel::kTileColumns / (4 * kRuns);
-  using CoverA = Cover<Kernel, OperandA, Kernel::kTileRows, kInner>;
-  using CoverB = Cover<Kernel, OperandB, Kernel::kTileColumns, kInner>;
+  using CoverA = Cover<typename Kernel::A, Kernel::kTileRows, kInner, Kernel::kThreads>;
+  using CoverB = Cover<typename Kernel::B, Kernel::kTileColumns, kInner, Kernel::kThreads>;
 
   // One more run in each line spreads transposing stores over the banks.
   struct Stage {
@@ -49,9 +50,11 @@ class ScalarMatmul {
 
   DEVICE void Fetch(Index inner) {
 #pragma unroll
-    for (int i = 0; i < CoverA::kLoads; ++i) a_[i] = CoverA(i).Load(kernel_, tile_, inner);
+    for (int i = 0; i < CoverA::kLoads; ++i)
+      a_[i] = CoverA(i).Load(kernel_, {tile_.batch, tile_.row, inner});
 #pragma unroll
-    for (int i = 0; i < CoverB::kLoads; ++i) b_[i] = CoverB(i).Load(kernel_, tile_, inner);
+    for (int i = 0; i < CoverB::kLoads; ++i)
+      b_[i] = CoverB(i).Load(kernel_, {tile_.batch, tile_.column, inner});
   }
 
   template <typename Cover, typename Lines>
@@ -88,26 +91,21 @@ class ScalarMatmul {
   }
 
   DEVICE void Store() const {
-    constexpr int kVector = Kernel::kStoreVector;
-    constexpr int kRows = Kernel::kStoreAlongRows ? kVector : 1;
-    constexpr int kColumns = kVector / kRows;
 #pragma unroll
-    for (int i = 0; i < 4 * kRuns; i += kRows) {
+    for (int i = 0; i < 4 * kRuns; ++i) {
 #pragma unroll
-      for (int j = 0; j < 4 * kRuns; j += kColumns) {
-        Vector<Sum, kVector> values;
-#pragma unroll
-        for (int v = 0; v < kVector; ++v) values[v] = sums_[i + v % kRows][j + v / kRows];
-        const Index row = tile_.row + RowRun(i / 4) * 4 + i % 4;
-        const Index column = tile_.column + ColumnRun(j / 4) * 4 + j % 4;
-        if (row < kernel_.rows && column < kernel_.columns)
-          kernel_.Store(tile_.batch, row, column, values);
+      for (int run = 0; run < kRuns; ++run) {
+        const Origin at = tile_.Moved(RowRun(i / 4) * 4 + i % 4, ColumnRun(run) * 4);
+        const Sum* sums = &sums_[i][4 * run];
+        RunStore<Kernel, 4> store;
+        store.Fetch(kernel_, at);
+        store.Store(kernel_, at, Run4{sums[0], sums[1], sums[2], sums[3]});
       }
     }
   }
 
   const Kernel& kernel_;
-  const ResultTile<Kernel> tile_;
+  const Origin tile_;
   typename CoverA::Values a_[CoverA::kLoads];  // The next step's operands, on their way.
   typename CoverB::Values b_[CoverB::kLoads];
   Sum sums_[4 * kRuns][4 * kRuns] = {};

@@ -5,12 +5,11 @@
 #include <limits>
 
 #include "base/math.h"
-#include "ops/kernels/access.h"
+#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
 
-using Core = MatmulTiling::Core;
 using enum Variable;
 
 struct Candidate {
@@ -29,74 +28,84 @@ constexpr std::array<Candidate, 5> kMmaCandidates = {{{128, 128, 64, 64, 1.0},
                                                       {64, 64, 32, 32, 0.6},
                                                       {64, 64, 32, 64, 0.4},
                                                       {64, 64, 64, 64, 0.2}}};
+constexpr int kMinMmaSharedBytes = 32 << 10;
 
-MatmulTiling::Access ChooseAccess(const Accesses& accesses, Variable preferred,
-                                  int64_t preferred_size, Variable other, int64_t other_size) {
-  if (other_size > 1 && (preferred_size == 1 || accesses.Cost(other) < accesses.Cost(preferred))) {
-    return {other, accesses.VectorWidth(other, other_size)};
-  }
-  return {preferred, accesses.VectorWidth(preferred, preferred_size)};
-}
+// The multiply-adds that an SM does in the time of the launch that joins a split's sums.
+constexpr double kScalarJoinCost = 4e5;
+constexpr double kMmaJoinCost = 3e6;
+constexpr int kMaxSplits = 16;
 
-void Fit(MatmulTiling& tiling, const Candidate& candidate, DType type, const jit::Target& target) {
-  tiling.tile_rows = candidate.tile_rows;
-  tiling.tile_columns = candidate.tile_columns;
-  tiling.part_rows = candidate.part_rows;
-  tiling.part_columns = candidate.part_columns;
-  const int parts =
-      candidate.tile_rows / candidate.part_rows * candidate.tile_columns / candidate.part_columns;
+MatmulTiling Fit(Core core, const Candidate& candidate, DType type, const jit::Target& target) {
+  MatmulTiling tiling{.core = core,
+                      .threads = candidate.tile_rows / candidate.part_rows *
+                                 candidate.tile_columns / candidate.part_columns,
+                      .tile_rows = candidate.tile_rows,
+                      .tile_columns = candidate.tile_columns,
+                      .part_rows = candidate.part_rows,
+                      .part_columns = candidate.part_columns};
   const int64_t lines = candidate.tile_rows + candidate.tile_columns;
-  if (tiling.core == Core::kScalar) {
-    tiling.threads = parts;
-    tiling.tile_inner = 16;
+  if (core == Core::kScalar) {
+    tiling.tile_inner = Tune("F_INNER", 16);
     tiling.shared_bytes =
         (lines + 8) * tiling.stages * tiling.tile_inner * SizeOf(ComputeType(type));
-    return;
+    tiling.blocks_per_sm = Tune("F_BLOCKS", 2);
+    return tiling;
   }
-  tiling.threads = parts * kWarpSize;
+  tiling.threads *= kWarpSize;
   tiling.tile_inner = 128 / SizeOf(type);
-  tiling.stages =
-      static_cast<int>(std::clamp<int64_t>(target.max_shared_bytes / (lines * 128), 2, 3));
+  tiling.stages = static_cast<int>(
+      std::clamp<int64_t>(target.max_shared_bytes / (lines * 128), 2, lines > 128 ? 3 : 4));
   tiling.shared_bytes = lines * 128 * tiling.stages;
+  return tiling;
 }
 
 }  // namespace
 
-MatmulTiling TileMatmul(const Job& job, const family::Matmul& matmul) {
+Product::Product(const Job& job, const family::Matmul& matmul)
+    : sizes(matmul),
+      a(job, "A", matmul.a, {kRow, matmul.rows, "rows"}, {kInner, matmul.inner, "inner"}),
+      b(job, "B", matmul.b, {kColumn, matmul.columns, "columns"}, {kInner, matmul.inner, "inner"}) {
+}
+
+int64_t MatmulTiling::Tiles(const family::Matmul& matmul) const {
+  return matmul.batches * CeilDiv(matmul.rows, tile_rows) * CeilDiv(matmul.columns, tile_columns);
+}
+
+MatmulTiling TileMatmul(const Job& job, const Product& product) {
   const jit::Target& target = job.target;
-  const DType type = job.group.exprs[matmul.a].type;
-  MatmulTiling tiling{
-      .a = ChooseAccess(Accesses(job, {matmul.a}), kInner, matmul.inner, kRow, matmul.rows),
-      .b = ChooseAccess(Accesses(job, {matmul.b}), kInner, matmul.inner, kColumn, matmul.columns),
-      .result = ChooseAccess(Accesses(job, {}, job.group.stores), kColumn, matmul.columns, kRow,
-                             matmul.rows)};
+  const DType type = product.a.type;
+  const int64_t inner = product.sizes.inner;
+  Core core = BestCore(job, type);
+  if (core == Core::kWgmma) return TileForWgmma(job, product);
+  if (target.max_shared_bytes < kMinMmaSharedBytes) core = Core::kScalar;
 
-  const bool has_tensor_cores =
-      type == DType::kF16 || (type == DType::kBF16 && target.architecture >= 80);
-  tiling.core = has_tensor_cores && target.max_shared_bytes >= 32768 ? Core::kMma : Core::kScalar;
-  if (tiling.core == Core::kScalar) tiling.result.vector = std::min(tiling.result.vector, 4);
-
-  const absl::Span<const Candidate> candidates = tiling.core == Core::kMma
-                                                     ? absl::MakeSpan(kMmaCandidates)
-                                                     : absl::MakeSpan(kScalarCandidates);
-  const Candidate* best = &candidates.back();
+  const absl::Span<const Candidate> candidates =
+      core == Core::kMma ? absl::MakeSpan(kMmaCandidates) : absl::MakeSpan(kScalarCandidates);
+  const double join_cost = core == Core::kMma ? kMmaJoinCost : kScalarJoinCost;
+  MatmulTiling best = Fit(core, candidates.back(), type, target);
   double best_time = std::numeric_limits<double>::infinity();
   for (const Candidate& candidate : candidates) {
-    Fit(tiling, candidate, type, target);
-    if (tiling.threads > job.Threads(1024) || tiling.shared_bytes > target.max_shared_bytes)
+    MatmulTiling tiling = Fit(core, candidate, type, target);
+    const bool sums_fit = SizeOf(type) < 8 || candidate.part_rows <= 4;
+    if (!sums_fit || tiling.threads > job.Threads(1024) ||
+        tiling.shared_bytes > target.max_shared_bytes)
       continue;
-    if (SizeOf(type) == 8 && candidate.part_rows > 4)
-      continue;  // The sums would not fit in registers.
-    const int64_t tiles = matmul.batches * CeilDiv(matmul.rows, candidate.tile_rows) *
-                          CeilDiv(matmul.columns, candidate.tile_columns);
-    const double time = static_cast<double>(CeilDiv(tiles, target.sm_count)) * candidate.tile_rows *
-                        candidate.tile_columns / candidate.speed;
-    if (time >= best_time) continue;
-    best_time = time;
-    best = &candidate;
+    const int64_t tiles = tiling.Tiles(product.sizes);
+    for (; tiling.splits <= kMaxSplits; ++tiling.splits) {
+      const bool is_split = tiling.splits > 1;
+      if (is_split && (inner % (tiling.splits * 8) != 0 || tiles * tiling.splits > target.sm_count))
+        continue;
+      const int64_t steps =
+          CeilDiv(tiles, target.sm_count) * CeilDiv(inner / tiling.splits, tiling.tile_inner);
+      const double step_cost =
+          tiling.tile_rows * tiling.tile_columns * tiling.tile_inner / candidate.speed;
+      const double time = static_cast<double>(steps) * step_cost + (is_split ? join_cost : 0);
+      if (time >= best_time) continue;
+      best_time = time;
+      best = tiling;
+    }
   }
-  Fit(tiling, *best, type, target);
-  return tiling;
+  return best;
 }
 
 }  // namespace shapevm

@@ -1,33 +1,50 @@
-// Chooses a matmul's skeleton and tiles.
+// Chooses a matmul's core and tiles.
 #pragma once
 
-#include "ops/kernels/generate.h"
+#include "ops/kernels/matmul/operand.h"
 
 namespace shapevm {
 
+// A matmul, and how its operands lie in memory.
+struct Product {
+  Product(const Job& job, const family::Matmul& matmul);
+
+  // Tensor cores can transpose only halves.
+  static bool LinesAlongInner(const Operand& operand) {
+    return operand.along_inner || !IsHalf(operand.type);
+  }
+
+  const family::Matmul& sizes;
+  Operand a;
+  Operand b;
+};
+
 struct MatmulTiling {
-  enum class Core : uint8_t { kScalar, kMma };
-
-  // Which way a hook's vectors run, and how long they are.
-  struct Access {
-    Variable along;
-    int vector;
-  };
-
   Core core;
   int threads;
   int tile_rows;
   int tile_columns;
   int tile_inner;
-  int part_rows;  // Of a thread on the scalar cores, and of a warp on tensor cores.
-  int part_columns;
   int stages = 2;
   int64_t shared_bytes = 0;
-  Access a;
-  Access b;
-  Access result;
+  int blocks_per_sm = 0;
+  int splits = 1;  // Of the inner axis: within a cluster for wgmma, and else through memory.
+
+  // What a thread sums on the scalar cores, and a warp with mma.sync.
+  int part_rows = 0;
+  int part_columns = 0;
+
+  // For wgmma.
+  int producer_registers = 0;  // Of a thread, or 0 if all have as many.
+  int consumer_registers = 0;
+  int runs_ahead = 0;
+
+  int64_t Tiles(const family::Matmul& matmul) const;
 };
 
-MatmulTiling TileMatmul(const Job& job, const family::Matmul& matmul);
+MatmulTiling TileMatmul(const Job& job, const Product& product);
+
+// In hopper_tiling.cc.
+MatmulTiling TileForWgmma(const Job& job, const Product& product);
 
 }  // namespace shapevm

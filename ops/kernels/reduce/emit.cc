@@ -58,8 +58,16 @@ bool AddHooks(Emitter& emitter, const Job& job, const family::Reduce& program,
   }
   emitter.Flag("kStoresElements", !elements.stores.empty());
   if (!elements.stores.empty()) hooks.push_back(std::move(elements));
+  const bool has_passes = !hooks.empty();
+  if (has_passes && tiling.fetches) {
+    Hook fetch = FetchHook(emitter.exprs(), hooks);
+    std::erase_if(fetch.fetches,
+                  [&](ExprId load) { return !job.slots[emitter.exprs()[load].number].constant; });
+    hooks.insert(hooks.begin(), std::move(fetch));
+  }
+  emitter.Flag("kFetches", has_passes && tiling.fetches);
   emitter.AddPasses(hooks, tiling.resident());
-  return !hooks.empty();
+  return has_passes;
 }
 
 Kernel Emit(const Job& job, const family::Reduce& program, const ReduceTiling& tiling,
@@ -87,6 +95,7 @@ Kernel Emit(const Job& job, const family::Reduce& program, const ReduceTiling& t
 
   Kernel kernel = std::move(emitter).Finish(row_blocks * parts, tiling.team.threads,
                                             tiling.SharedBytes(reductions));
+  kernel.starts_early = true;
   if (tiling.in_cluster) {
     kernel.geometry.cluster = tiling.parts;
     kernel.blocks_per_sm = 1024 / tiling.team.threads;

@@ -25,6 +25,12 @@ class RowProgram {
   }
 
   DEVICE void Run() {
+    if constexpr (Kernel::kFetches) {
+      ForEachVector([&](Index column, bool, typename Kernel::Carried& carried) {
+        kernel_.Fetch(row_, column, carried);
+      });
+    }
+    FollowPredecessor();
     Reduce<0>();
     if constexpr (Kernel::kInCluster) ArriveAtCluster();
     if constexpr (Kernel::kLastPass == Kernel::kReductions) Store();

@@ -109,6 +109,10 @@ class ReduceTiler {
     tiling_.part_columns =
         RoundUp(part_loads, tiling_.chunks) * team_.column_threads * team_.vector_columns();
     tiling_.parts = tiling_.in_cluster ? parts : CeilDiv(program_.columns, tiling_.part_columns);
+
+    // That takes registers, and only helps the blocks that start first.
+    tiling_.fetches = Tune("R_FETCH", 1) && tiling_.resident() && tiling_.chunks <= 4 &&
+                      row_vectors_ * team_.column_threads * tiling_.parts <= 2 * job_.FullLoad();
   }
 
   const Job& job_;

@@ -13,7 +13,7 @@ std::vector<Kernel> Clear(const Job& job, int slot) {
   const int64_t count = job.slots[slot].count;
   Group group = CopyGroup(slot, slot, DType::kU8, count);
   std::get<family::Map>(group.operation).value = group.exprs.Constant(DType::kU8, 0);
-  return Generate({group, job.slots, job.target});
+  return Generate(job.For(group));
 }
 
 }  // namespace

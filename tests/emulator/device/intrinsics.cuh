@@ -62,7 +62,7 @@ inline u64 MultiplyHigh(u64 a, u64 b) { return static_cast<unsigned __int128>(a)
 
 // Global memory. One thread runs at a time, so plain accesses are atomic and ordered.
 
-template <int kBytes>
+template <int kBytes, bool kIsConstant = false>
 inline void LoadReadOnly(void* to, const void* from, EMULATOR_CALL_SITE) {
   static_assert(kBytes == 1 || kBytes == 2 || kBytes == 4 || kBytes == 8 || kBytes == 16);
   emulator::CheckAligned(from, kBytes, file, line);
@@ -75,7 +75,6 @@ inline u64 LoadRelaxed(const u64* from) {
 }
 
 inline void StoreRelaxed(u64* to, u64 word) { *to = word; }
-inline void FenceGlobal() {}
 
 template <typename T>
 inline T AtomicExchange(T* at, T value) {
@@ -101,7 +100,7 @@ inline T AtomicCompareExchange(T* at, T expected, T value) {
 
 // Asynchronous copies. Until its wait, a copy's destination holds poison.
 
-template <int kBytes>
+template <int kBytes, bool kRepeats = false>
 inline void CopyAsync(void* shared, const void* global, bool valid, EMULATOR_CALL_SITE) {
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
   emulator::CheckAligned(shared, kBytes, file, line);
@@ -157,7 +156,6 @@ inline f32 MinOrNan(f32 a, f32 b) {
 }
 
 inline f32 FastExp2(f32 value) { return exp2f(value); }
-inline f32 FastReciprocal(f32 value) { return 1.0f / value; }
 
 // Tensor cores.
 

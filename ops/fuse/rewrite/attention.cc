@@ -1,0 +1,207 @@
+// Recognizes attention, as our own op and as exporters spell it out.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/fuse/rewrite/rewrite.h"
+
+namespace shapevm {
+namespace {
+
+using Guard = primitive::Attend::Guard;
+
+constexpr int64_t kMaxHeadSize = 256;
+constexpr int kMaxScoreSteps = 16;
+
+class Matcher {
+ public:
+  Matcher(Editor& editor, const RewriteOptions& options) : editor_(editor), options_(options) {}
+
+  void Fuse(NodeId mixing) {
+    const NodeId probabilities = editor_.Operand(mixing);
+    shape_ = editor_[probabilities].shape;
+    const std::optional<NodeId> scores = MatchSoftmax(probabilities);
+    if (!scores || !FindProduct(*scores, kMaxScoreSteps)) return;
+
+    const NodeId product = path_.front();
+    const NodeId q = Unwrap(editor_.Operand(product, 0), true);
+    const NodeId k = Unwrap(editor_.Operand(product, 1), true);
+    const NodeId v = Unwrap(editor_.Operand(mixing, 1), false);
+    const DType type = editor_[q].dtype;
+    const bool has_products =
+        type == DType::kF16 || (type == DType::kBF16 && options_.has_bf16_products);
+    if (!has_products || editor_[k].dtype != type || editor_[v].dtype != type ||
+        std::max(editor_[q].shape.back(), editor_[v].shape.back()) > kMaxHeadSize) {
+      return;
+    }
+
+    NodeId score = editor_.Add({primitive::Scores{}, DType::kF32, editor_[product].shape, {q, k}});
+    if (scale_ != 1) {
+      score = editor_.Apply(ScalarOp::kMul, score,
+                            editor_.Scalar(static_cast<float>(scale_), editor_[score].shape));
+    }
+    for (size_t step = 1; step < path_.size(); ++step) {
+      Node node = editor_[path_[step]];
+      std::ranges::replace(node.operands, path_[step - 1], score);
+      score = editor_.Add(std::move(node));
+    }
+    const Node& result = editor_[mixing];
+    editor_.Replace(mixing, editor_.Add({primitive::Attend{guard_},
+                                         result.dtype,
+                                         result.shape,
+                                         {editor_.Reshape(score, shape_), v}}));
+  }
+
+ private:
+  // Whether the node has the scores' elements in their order, and their last two axes.
+  bool KeepsMatrices(NodeId id) const {
+    const Node& node = editor_[id];
+    if (node.shape.size() < 2 || node.count() != ElementCount(shape_) ||
+        !std::equal(node.shape.end() - 2, node.shape.end(), shape_.end() - 2)) {
+      return false;
+    }
+    const auto* restride = node.As<primitive::Restride>();
+    if (restride == nullptr) return true;
+    const Node& source = editor_[node.operands[0]];
+    return source.count() == node.count() &&
+           restride->Apply(View::Contiguous(source.shape), node.shape).IsContiguous();
+  }
+
+  // Looks through casts between floats, and through views that only regroup the batch.
+  NodeId Skip(NodeId id) const {
+    while ((IsView(editor_[id]) || editor_.Is(id, ScalarOp::kCast)) &&
+           KeepsMatrices(editor_.Operand(id)) && KeepsMatrices(id) &&
+           IsFloat(editor_[editor_.Operand(id)].dtype)) {
+      id = editor_.Operand(id);
+    }
+    return id;
+  }
+
+  // x, if the node repeats a column x along the last axis.
+  std::optional<NodeId> Unbroadcast(NodeId id) const {
+    const auto* restride = editor_[id].As<primitive::Restride>();
+    if (restride == nullptr)
+      return editor_[id].shape.back() == 1 ? std::optional(id) : std::nullopt;
+    const Node& column = editor_[editor_.Operand(id)];
+    Shape rows = editor_[id].shape;
+    rows.back() = 1;
+    const View view = restride->Apply(View::Contiguous(column.shape), rows);
+    if (column.shape != rows || restride->steps.back() != 0 || !view.IsContiguous())
+      return std::nullopt;
+    return editor_.Operand(id);
+  }
+
+  // x, if the node is `x == special ? substitute : x`.
+  std::optional<NodeId> Unsubstitute(NodeId id, double special, double substitute) const {
+    if (!editor_.Is(id, ScalarOp::kSelect)) return std::nullopt;
+    const NodeId test = editor_.Operand(id, 0);
+    const NodeId x = editor_.Operand(id, 2);
+    const bool matches = editor_.Is(test, ScalarOp::kEqual) && editor_.Operand(test, 0) == x &&
+                         editor_.AsUniform(editor_.Operand(test, 1)) == special &&
+                         editor_.AsUniform(editor_.Operand(id, 1)) == substitute;
+    return matches ? std::optional(x) : std::nullopt;
+  }
+
+  // x, if the node is `isnan(x) ? 0 : x`.
+  std::optional<NodeId> UnguardNan(NodeId id) const {
+    if (!editor_.Is(id, ScalarOp::kSelect) || editor_.AsUniform(editor_.Operand(id, 1)) != 0.0)
+      return std::nullopt;
+    const NodeId x = editor_.Operand(id, 2);
+    const NodeId test = editor_.Operand(id, 0);
+    if (!editor_.Is(test, ScalarOp::kNot) || !editor_.Is(editor_.Operand(test), ScalarOp::kEqual))
+      return std::nullopt;
+    const auto& compared = editor_[editor_.Operand(test)].operands;
+    return compared[0] == x && compared[1] == x ? std::optional(x) : std::nullopt;
+  }
+
+  bool Reduces(NodeId id, Combiner combiner, NodeId x) const {
+    const auto* reduce = editor_[id].As<primitive::Reduce>();
+    return reduce != nullptr && reduce->combiner == combiner && editor_.Operand(id) == x &&
+           reduce->axes == Dims{std::ssize(editor_[x].shape) - 1};
+  }
+
+  // x, if the node is the softmax of x over its last axis. Sets guard_.
+  std::optional<NodeId> MatchSoftmax(NodeId id) {
+    id = Skip(id);
+    if (const std::optional<NodeId> unguarded = UnguardNan(id)) {
+      guard_ = Guard::kNanRows;
+      id = Skip(*unguarded);
+    }
+    const bool multiplies = editor_.Is(id, ScalarOp::kMul);
+    if (!multiplies && !editor_.Is(id, ScalarOp::kDiv)) return std::nullopt;
+    const NodeId weights = editor_.Operand(id, 0);
+    std::optional<NodeId> total = Unbroadcast(editor_.Operand(id, 1));
+    if (!total || !editor_.Is(weights, ScalarOp::kExp) ||
+        !editor_.Is(editor_.Operand(weights), ScalarOp::kSub)) {
+      return std::nullopt;
+    }
+    if (multiplies) {
+      if (!editor_.Is(*total, ScalarOp::kDiv) || editor_.AsUniform(editor_.Operand(*total)) != 1.0)
+        return std::nullopt;
+      total = editor_.Operand(*total, 1);
+    }
+    const NodeId x = editor_.Operand(editor_.Operand(weights), 0);
+    std::optional<NodeId> largest = Unbroadcast(editor_.Operand(editor_.Operand(weights), 1));
+    if (!largest) return std::nullopt;
+    if (const std::optional<NodeId> plain_total = Unsubstitute(*total, 0, 1);
+        plain_total && guard_ == Guard::kNone) {
+      guard_ = Guard::kMaskedRows;
+      total = plain_total;
+      largest = Unsubstitute(*largest, -std::numeric_limits<double>::infinity(), 0);
+    }
+    const bool matches =
+        largest && Reduces(*largest, Combiner::kMax, x) && Reduces(*total, Combiner::kSum, weights);
+    return matches ? std::optional(x) : std::nullopt;
+  }
+
+  // Sets path_ to the nodes that lead from a matmul to `id`.
+  bool FindProduct(NodeId id, int steps) {
+    const Node& node = editor_[id];
+    if (steps == 0 || --visits_left_ < 0 || !KeepsMatrices(id) ||
+        ComputeType(node.dtype) != DType::kF32)
+      return false;
+    const auto leads_there = [&](NodeId operand) { return FindProduct(operand, steps - 1); };
+    const bool passes =
+        IsView(node) || (node.Is<primitive::Elementwise>() && !editor_.Is(id, ScalarOp::kBitcast));
+    if (!node.Is<primitive::Matmul>() &&
+        !(passes && std::ranges::any_of(node.operands, leads_there)))
+      return false;
+    path_.push_back(id);
+    return true;
+  }
+
+  // The halves behind an operand. A factor on them moves to scale_, if `may_scale`.
+  NodeId Unwrap(NodeId id, bool may_scale) {
+    const NodeId base = editor_.Base(id);
+    if (may_scale && editor_.Is(base, ScalarOp::kMul)) {
+      const std::optional<double> factor = editor_.AsUniform(editor_.Operand(base, 1));
+      if (factor && std::isnormal(static_cast<float>(*factor * scale_))) {
+        scale_ *= *factor;
+        return Unwrap(editor_.Rebase(id, editor_.Operand(base)), false);
+      }
+    }
+    if (editor_[id].dtype != DType::kF32) return id;
+    if (editor_.Is(base, ScalarOp::kCast) && IsHalf(editor_[editor_.Operand(base)].dtype)) {
+      return editor_.Rebase(id, editor_.Operand(base));
+    }
+    return options_.precision == Precision::kF16 ? RoundToHalf(editor_, id) : id;
+  }
+
+  Editor& editor_;
+  const RewriteOptions& options_;
+  Shape shape_;  // Of the probabilities.
+  Guard guard_ = Guard::kNone;
+  double scale_ = 1;
+  std::vector<NodeId> path_;
+  int visits_left_ = 16 * kMaxScoreSteps;
+};
+
+}  // namespace
+
+void FuseAttention(Editor& editor, const RewriteOptions& options) {
+  for (NodeId id = 0; id < editor.original_count(); ++id) {
+    if (editor[id].Is<primitive::Matmul>()) Matcher(editor, options).Fuse(id);
+  }
+}
+
+}  // namespace shapevm

@@ -1,0 +1,48 @@
+// Rewrites that shape a region for the GPU's families before it is fused.
+#pragma once
+
+#include "ops/fuse/fuse.h"
+#include "ops/fuse/precision.h"
+#include "ops/fuse/rewrite/editor.h"
+
+namespace shapevm {
+
+struct RewriteOptions {
+  Precision precision = Precision::kExact;
+  bool has_bf16_products = true;  // Whether the tensor cores take bf16.
+};
+
+// Those that come before constants are folded, since they add work on weights.
+Region RewriteBeforeFolding(const Region& region, const Boundary& boundary,
+                            const RewriteOptions& options);
+
+// Those that depend on how the weights ended up.
+Region RewriteAfterFolding(const Region& region, const Boundary& boundary);
+
+// The passes, each in its own file.
+
+// Finds softmax(q @ k, elementwise work) @ v on halves, and makes it Scores and Attend.
+void FuseAttention(Editor& editor, const RewriteOptions& options);
+
+// Rounds the operands of f32 matmuls to f16.
+void RoundMatmulsToHalf(Editor& editor);
+
+// `x` as f16, cast beneath its views and padding, where it is cheapest to store.
+NodeId RoundToHalf(Editor& editor, NodeId x);
+
+// Makes one matmul of those that multiply the same operand by different weights.
+void MergeSiblings(Editor& editor, const Boundary& boundary);
+
+// Moves a scatter beneath the transposes around it, so that it can update its operand in place.
+void SinkScatters(Editor& editor);
+
+// Gives a convolution's input a channels-last copy, unless it lies that way already.
+void StageWindows(Editor& editor, const std::vector<View>& layouts);
+
+// Turns a matmul that would leave its tiles almost empty into a row program, which then takes in a
+// norm of its operand too.
+void LowerThinMatmuls(Editor& editor);
+
+bool IsThin(const Editor& editor, NodeId matmul);
+
+}  // namespace shapevm

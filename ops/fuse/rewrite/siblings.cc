@@ -1,0 +1,164 @@
+// Joins projections of one operand, such as Q, K and V, into one launch.
+#include <algorithm>
+#include <map>
+
+#include "ops/fuse/rewrite/rewrite.h"
+
+namespace shapevm {
+namespace {
+
+class SiblingMerger {
+ public:
+  SiblingMerger(Editor& editor, const Boundary& boundary) : editor_(editor), boundary_(boundary) {}
+
+  void Run() {
+    std::map<std::pair<NodeId, DType>, std::vector<NodeId>> by_operand;
+    for (NodeId id = 0; id < editor_.original_count(); ++id) {
+      const Node& node = editor_[id];
+      if (node.Is<primitive::Matmul>() && node.shape.size() == 2 && IsWeight(node.operands[1])) {
+        by_operand[{node.operands[0], node.dtype}].push_back(id);
+      }
+    }
+    for (const auto& [operand, siblings] : by_operand) {
+      if (siblings.size() < 2 || siblings.size() > primitive::Concat::kMaxParts) continue;
+      const auto like_first = [&](NodeId id) {
+        return editor_[id].shape == editor_[siblings[0]].shape;
+      };
+      const bool alike = std::ranges::all_of(siblings, like_first);
+      if (alike && IsThin(editor_, siblings[0])) continue;  // They will share a row program.
+      if (alike && siblings.size() == 2) {
+        Interleave(siblings);
+      } else if (std::ranges::none_of(siblings, [&](NodeId id) { return WouldLoseBias(id); })) {
+        Concatenate(siblings);
+      }
+    }
+  }
+
+ private:
+  // A constant as it was stored, short of views and casts.
+  bool IsWeight(NodeId id) const {
+    id = editor_.Base(id);
+    if (editor_.Is(id, ScalarOp::kCast)) id = editor_.Base(editor_.Operand(id));
+    const auto* input = editor_[id].As<primitive::Input>();
+    return input != nullptr ? boundary_.inputs[input->index].constant
+                            : editor_[id].Is<primitive::Literal>();
+  }
+
+  // With their columns interleaved, one thread holds both results, as gate times up needs.
+  void Interleave(const std::vector<NodeId>& pair) {
+    Node product = editor_[pair[0]];
+    const Node& first = editor_[product.operands[1]];
+    const int64_t inner = first.shape[0];
+    const int64_t columns = first.shape[1];
+    Node weights{primitive::Concat{2}, first.dtype, {inner, columns, 2}};
+    for (const NodeId id : pair)
+      weights.operands.push_back(editor_.Reshape(editor_.Operand(id, 1), {inner, columns, 1}));
+    product.shape[1] *= 2;
+    product.operands[1] = editor_.Reshape(editor_.Add(std::move(weights)), {inner, 2 * columns});
+    const NodeId both = editor_.Add(product);
+    for (int i = 0; i < 2; ++i) {
+      editor_.Replace(
+          pair[i],
+          editor_.Add({primitive::Twin{i}, product.dtype, editor_[pair[i]].shape, {both}}));
+    }
+  }
+
+  // A slice of a joint result has no epilogue, so a bias that cannot be joined would cost a launch.
+  bool WouldLoseBias(NodeId matmul) const {
+    NodeId id = matmul;
+    do {
+      id = editor_.Users(id).front();
+    } while (id != Editor::kOutput && IsView(editor_[id]));
+    const auto is_weight = [&](NodeId operand) { return IsWeight(operand); };
+    return id != Editor::kOutput && editor_.Is(id, ScalarOp::kAdd) &&
+           std::ranges::any_of(editor_[id].operands, is_weight) && !FindBias(matmul);
+  }
+
+  struct Bias {
+    NodeId sum;
+    NodeId vector;
+  };
+
+  // The addition of a constant row that is the matmul's only use, perhaps after a reshape.
+  std::optional<Bias> FindBias(NodeId matmul) const {
+    NodeId id = matmul;
+    for (int step = 0; step < 2; ++step) {
+      const std::vector<NodeId>& users = editor_.Users(id);
+      if (users.size() != 1 || users[0] == Editor::kOutput) break;
+      const Node& user = editor_[users[0]];
+      if (user.shape.empty() || user.shape.back() != editor_[matmul].shape[1] ||
+          user.count() != editor_[matmul].count())
+        break;
+      if (editor_.Is(users[0], ScalarOp::kAdd))
+        return AsBias(users[0], user.operands[user.operands[0] == id ? 1 : 0]);
+      const auto* restride = user.As<primitive::Restride>();
+      const bool keeps_order =
+          restride != nullptr
+              ? restride->Apply(View::Contiguous(editor_[id].shape), user.shape).IsContiguous()
+              : user.Is<primitive::Reshape>();
+      if (!keeps_order) break;
+      id = users[0];
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Bias> AsBias(NodeId sum, NodeId addend) const {
+    const Shape& shape = editor_[sum].shape;
+    const auto* restride = editor_[addend].As<primitive::Restride>();
+    const NodeId vector = restride != nullptr ? editor_.Operand(addend) : addend;
+    if (!IsWeight(vector) || editor_[vector].count() != shape.back()) return std::nullopt;
+    if (restride != nullptr) {
+      Dims along_last(shape.size(), 0);
+      along_last.back() = 1;
+      if (restride->Apply(View::Contiguous(editor_[vector].shape), shape).strides != along_last)
+        return std::nullopt;
+    }
+    return Bias{sum, vector};
+  }
+
+  void Concatenate(const std::vector<NodeId>& siblings) {
+    Node product = editor_[siblings[0]];
+    Node weights{primitive::Concat{1},
+                 editor_[product.operands[1]].dtype,
+                 {editor_[product.operands[1]].shape[0], 0}};
+    Node biases{primitive::Concat{0}, product.dtype};
+    std::vector<NodeId> results;
+    for (const NodeId id : siblings) {
+      weights.operands.push_back(editor_.Operand(id, 1));
+      weights.shape[1] += editor_[id].shape[1];
+      if (const std::optional<Bias> bias = FindBias(id)) {
+        biases.operands.push_back(editor_.Reshape(bias->vector, {editor_[id].shape[1]}));
+        results.push_back(bias->sum);
+      }
+    }
+    biases.shape = {product.shape[1] = weights.shape[1]};
+    product.operands[1] = editor_.Add(std::move(weights));
+    NodeId merged = editor_.Add(product);
+    if (results.size() == siblings.size()) {
+      merged =
+          editor_.Apply(ScalarOp::kAdd, merged,
+                        editor_.Spread(editor_.Add(std::move(biases)), product.shape, {-1, 0}));
+    } else {
+      results = siblings;
+    }
+
+    int64_t start = 0;
+    for (size_t i = 0; i < siblings.size(); ++i) {
+      const int64_t columns = editor_[siblings[i]].shape[1];
+      editor_.Replace(results[i], editor_.Reshape(editor_.Slice(merged, 1, start, columns),
+                                                  editor_[results[i]].shape));
+      start += columns;
+    }
+  }
+
+  Editor& editor_;
+  const Boundary& boundary_;
+};
+
+}  // namespace
+
+void MergeSiblings(Editor& editor, const Boundary& boundary) {
+  SiblingMerger(editor, boundary).Run();
+}
+
+}  // namespace shapevm

@@ -1,0 +1,51 @@
+// Lays a convolution's input out so that its windows can be copied in wide words.
+#include <algorithm>
+
+#include "ops/fuse/coordinates.h"
+#include "ops/fuse/rewrite/rewrite.h"
+
+namespace shapevm {
+namespace {
+
+// The axis of Base(operand) along which the operand's last axis first moves.
+std::optional<int64_t> FastestAxis(const Editor& editor, NodeId operand) {
+  ExprPool exprs;
+  ExprIds at(editor[operand].shape.size(), exprs.Index(0));
+  at.back() = exprs.Coordinate(Variable::kInner, editor[operand].shape.back());
+  for (NodeId id = operand; IsView(editor[id]); id = editor.Operand(id)) {
+    at = OperandCoordinates(exprs, editor[id], editor[editor.Operand(id)].shape, at);
+  }
+  const auto moves = [&](ExprId each) { return exprs.Step(each, Variable::kInner) != 0; };
+  if (std::ranges::count_if(at, moves) != 1) return std::nullopt;
+  return std::ranges::find_if(at, moves) - at.begin();
+}
+
+}  // namespace
+
+void StageWindows(Editor& editor, const std::vector<View>& layouts) {
+  for (NodeId id = 0; id < editor.original_count(); ++id) {
+    Node node = editor[id];
+    if (!node.Is<primitive::Matmul>()) continue;
+    const NodeId windows = node.operands[0];
+    const NodeId image = editor.Base(windows);
+    const std::optional<int64_t> channels = FastestAxis(editor, windows);
+    if (!channels || editor[windows].count() < 2 * editor[image].count()) continue;
+
+    NodeId source = image;
+    while (editor[source].Is<primitive::Pad>()) source = editor.Operand(source);
+    const int64_t size = editor[source].shape[*channels];
+    if (layouts[source].strides[*channels] == 1 && size == editor[image].shape[*channels]) continue;
+
+    Dims order = AllAxes(editor[image].shape.size());
+    std::rotate(order.begin() + *channels, order.begin() + *channels + 1, order.end());
+    Dims inverse(order.size());
+    for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
+    const NodeId transposed = editor.Transpose(image, order);
+    const NodeId copy = editor.Add(
+        {primitive::Copy{}, editor[image].dtype, editor[transposed].shape, {transposed}});
+    node.operands[0] = editor.Rebase(windows, editor.Transpose(copy, inverse));
+    editor.Replace(id, editor.Add(std::move(node)));
+  }
+}
+
+}  // namespace shapevm

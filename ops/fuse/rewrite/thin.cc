@@ -1,0 +1,110 @@
+// Matrix-vector products, as row programs.
+#include <algorithm>
+
+#include "ops/fuse/rewrite/rewrite.h"
+
+namespace shapevm {
+namespace {
+
+// Tensor cores waste rows at no cost, since memory sets the pace. The scalar cores do not.
+constexpr int64_t kMaxThinHalves = 1;
+constexpr int64_t kMaxThinScalars = 4;
+constexpr int64_t kMaxTinyResult = 64;
+
+// The longest way from a norm's reduction to its result.
+constexpr int kMaxNormSteps = 12;
+
+// Restates a vector operand over the product's [1, columns, inner], back to the reductions of a
+// norm. Each row of the program then repeats that norm, which costs less than a launch.
+class NormLifter {
+ public:
+  NormLifter(Editor& editor, const Shape& shape) : editor_(editor), shape_(shape) {}
+
+  NodeId Lift(NodeId id, int steps = kMaxNormSteps) {
+    Node node = editor_[id];
+    Shape shape = shape_;
+    shape.back() = node.count();
+    if (!FollowsNorm(id, steps)) {
+      return editor_.Spread(editor_.Reshape(id, {node.count()}), shape, {-1, -1, 0});
+    }
+    for (NodeId& operand : node.operands) operand = Lift(operand, steps - 1);
+    if (IsView(node)) {
+      const bool repeats = editor_[node.operands[0]].shape != shape;
+      return repeats ? editor_.Spread(node.operands[0], shape, {0, 1, -1}) : node.operands[0];
+    }
+    if (auto* reduce = std::get_if<primitive::Reduce>(&node.primitive)) reduce->axes = {2};
+    node.shape = shape;
+    return editor_.Add(std::move(node));
+  }
+
+ private:
+  // A vector along the inner axis, or a scalar.
+  bool Fits(NodeId id) const {
+    const Node& node = editor_[id];
+    return node.count() == 1 ||
+           (node.count() == shape_.back() && node.shape.back() == node.count());
+  }
+
+  bool FollowsNorm(NodeId id, int steps) const {
+    const Node& node = editor_[id];
+    const auto fits = [&](NodeId each) { return Fits(each); };
+    if (steps == 0 || !Fits(id) || !std::ranges::all_of(node.operands, fits)) return false;
+    if (const auto* reduce = node.As<primitive::Reduce>()) {
+      return reduce->combiner == Combiner::kSum && node.count() == 1 &&
+             editor_[node.operands[0]].count() > 1;
+    }
+    if (const auto* restride = node.As<primitive::Restride>()) {
+      const bool keeps_order = editor_[node.operands[0]].count() == 1 ||
+                               (node.count() > 1 && restride->steps.back() == 1);
+      if (!keeps_order) return false;
+    }
+    const auto follows = [&](NodeId each) { return FollowsNorm(each, steps - 1); };
+    return (IsView(node) || node.Is<primitive::Elementwise>()) &&
+           std::ranges::any_of(node.operands, follows);
+  }
+
+  Editor& editor_;
+  const Shape& shape_;
+};
+
+}  // namespace
+
+bool IsThin(const Editor& editor, NodeId matmul) {
+  const Shape& shape = editor[matmul].shape;
+  const int64_t rows = shape[shape.size() - 2];
+  const int64_t most =
+      IsHalf(editor[editor.Operand(matmul)].dtype) ? kMaxThinHalves : kMaxThinScalars;
+  return std::min(rows, shape.back()) <= most || rows * shape.back() <= kMaxTinyResult;
+}
+
+void LowerThinMatmuls(Editor& editor) {
+  for (NodeId id = 0; id < editor.original_count(); ++id) {
+    const Node& node = editor[id];
+    if (!node.Is<primitive::Matmul>() || !IsThin(editor, id)) continue;
+    const auto rank = std::ssize(node.shape);
+    const DType type = ComputeType(node.dtype);
+
+    // Both operands become [batch..., rows, columns, inner].
+    Shape shape = node.shape;
+    shape.push_back(editor[node.operands[0]].shape.back());
+    if (!IsValidShape(shape)) continue;
+    Dims a_axes = AllAxes(rank);
+    a_axes.insert(a_axes.end() - 1, -1);
+    Dims b_axes = AllAxes(rank);
+    b_axes[rank - 2] = -1;
+    b_axes.push_back(rank - 2);
+    const bool is_vector = rank == 2 && shape[0] == 1 && shape[2] > 1;
+    const NodeId a = is_vector ? NormLifter(editor, shape).Lift(node.operands[0])
+                               : editor.Spread(node.operands[0], shape, a_axes);
+    const NodeId b = editor.Spread(node.operands[1], shape, b_axes);
+
+    const NodeId products =
+        editor.Apply(ScalarOp::kMul, editor.Cast(a, type), editor.Cast(b, type));
+    shape.back() = 1;
+    const NodeId sums =
+        editor.Add({primitive::Reduce{Combiner::kSum, {rank}}, type, shape, {products}});
+    editor.Replace(id, editor.Cast(editor.Reshape(sums, node.shape), node.dtype));
+  }
+}
+
+}  // namespace shapevm

@@ -1,0 +1,224 @@
+// Attention that never stores its scores. Each warp takes 16 queries through the keys, a tile at a
+// time, and keeps a running softmax: the largest score so far, and sums that are relative to it.
+//
+// One tile's softmax overlaps with mixing in the values of the tile before. Where queries are few,
+// several blocks each take a part of the keys, and a row program joins what they store.
+#pragma once
+
+#include "ops/kernels/matmul/epilogue.cuh"
+#include "ops/kernels/matmul/panel.cuh"
+
+// Which rows give zeros instead of NaN.
+enum class Guard { kNone, kMaskedRows, kNanRows };
+
+// The Core starts the two products, and Finish<n> waits for all of them but the latest n.
+template <typename Kernel, typename Core>
+class Attention {
+ public:
+  DEVICE Attention(const Kernel& kernel, Index block)
+      : kernel_(kernel), shared_(SharedAs<Kernel, Shared>()) {
+    // Under a causal mask the last queries take longest, so they go first.
+    const Banded place(Quotient(block, kernel.parts), kernel.batches, kernel.row_tiles);
+    tile_ = {place.row, (kernel.row_tiles - 1 - place.column) * kRows, 0};
+    part_ = Modulo(block, kernel.parts);
+  }
+
+  DEVICE void Run() {
+    const Index first = part_ * kernel_.part_keys;
+    shared_.keys[0].template Fill<kThreads>(kernel_, {tile_.batch, first, 0});
+    shared_.queries.template Fill<kThreads>(kernel_, {tile_.batch, tile_.row, 0});
+    CommitCopies();
+    FindLimits(first);
+    LoadAhead(first, 0);
+
+    Await<1>();
+    Core::Score(scores_, shared_.queries, shared_.keys[0]);
+    Core::template Finish<0>(scores_);
+    Weigh(first);
+    PackWeights();
+
+    int turn = 0;
+#pragma unroll 1
+    for (Index key = first + kKeys; Kernel::kBuffers > 1 && key < end_; key += kKeys) {
+      turn ^= 1;
+      Await<0>();
+      Core::Score(scores_, shared_.queries, shared_.keys[turn]);
+      Core::Mix(sums_, weights_, shared_.values[turn ^ 1]);
+      LoadAhead(key, turn);
+      Core::template Finish<1>(scores_);
+      const Vector<f32, 2> factors = Weigh(key);
+      Core::template Finish<0>(sums_);
+      ForEachSum([&](f32& sum, int half) { sum *= factors[half]; });
+      PackWeights();
+    }
+
+    Await<0>();
+    Core::Mix(sums_, weights_, shared_.values[turn]);
+    Core::template Finish<0>(sums_);
+    Store();
+  }
+
+ private:
+  static constexpr int kThreads = Kernel::kThreads;
+  static constexpr int kRows = Kernel::kTileRows;
+  static constexpr int kKeys = Kernel::kTileKeys;
+  static constexpr int kColumns = Kernel::kTileColumns;
+  static constexpr f32 kLog2E = 1.44269504f;
+
+  // Finite, so that a masked score less the largest is -inf and not NaN.
+  static constexpr f32 kLeastLargest = -3.40282347e38f;
+
+  struct Shared {
+    Panel<typename Kernel::Q, kRows, Kernel::kTileDepth> queries;
+    Panel<typename Kernel::K, kKeys, Kernel::kTileDepth> keys[Kernel::kBuffers];
+    Panel<typename Kernel::V, kColumns, kKeys> values[Kernel::kBuffers];
+  };
+
+  // A thread has two rows, the halves of its fragments. Past the last row, it repeats that one.
+  DEVICE Index Row(int half) const {
+    return Min<Index>(tile_.row + 16 * Warp() + Lane() / 4 + 8 * half, kernel_.rows - 1);
+  }
+
+  // The first key that a row does not see.
+  DEVICE Index Limit(Index row) const {
+    Index limit;
+    kernel_.Limit(tile_.batch, row, limit);
+    return Max<Index>(0, Min<Index>(limit, kernel_.keys));
+  }
+
+  // Each warp works out for itself where the whole block stops.
+  DEVICE void FindLimits(Index first) {
+    limits_ = {Limit(Row(0)), Limit(Row(1))};
+    end_ = Min<Index>(kernel_.keys, first + kernel_.part_keys);
+    if constexpr (Kernel::kHasLimit) {
+      u32 tiles = 0;
+#pragma unroll
+      for (int row = 0; row < kRows; row += kWarpSize) {
+        tiles = Max<u32>(
+            tiles,
+            Quotient(
+                Limit(Min<Index>(tile_.row + (row + Lane()) % kRows, kernel_.rows - 1)) + kKeys - 1,
+                kKeys));
+      }
+      end_ = Min<Index>(end_, Index(WarpMax(tiles)) * kKeys);
+    }
+  }
+
+  // Starts on the values of the tile at `key`, and on the keys of the next.
+  DEVICE void LoadAhead(Index key, int turn) {
+    if (Kernel::kBuffers > 1 && key + kKeys < end_) {
+      shared_.keys[(turn ^ 1) % Kernel::kBuffers].template Fill<kThreads>(
+          kernel_, {tile_.batch, key + kKeys, 0});
+    }
+    shared_.values[turn].template Fill<kThreads>(kernel_, {tile_.batch, 0, key});
+    CommitCopies();
+  }
+
+  template <int kPending>
+  static DEVICE void Await() {
+    WaitForCopies<kPending>();
+    Core::ShowPanels();
+    SyncBlock();
+  }
+
+  template <typename Visit>
+  DEVICE void ForEachSum(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kColumns / 2; ++i) visit(sums_[i / 4][i % 4], i % 4 / 2);
+  }
+
+  // Puts the tile's products through the Score hook, and hides the keys past each row's limit.
+  DEVICE void Score(Index key) {
+    constexpr int kVector = Kernel::kScoreVector;
+    const Index first = key + Lane() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; i += kVector) {
+      f32* scores = &scores_[i / 4][i % 4];
+      Index own = first + i / 4 * 8 + i % 2;
+      if (kernel_.keys % kKeys != 0) own = Min<Index>(own, kernel_.keys - kVector);
+      kernel_.Score(tile_.batch, Row(i % 4 / 2), own, scores);
+    }
+    if (key + kKeys <= Min(limits_[0], limits_[1])) return;
+#pragma unroll
+    for (int i = 0; i < kKeys / 2; ++i) {
+      if (i / 4 * 8 + i % 2 >= limits_[i % 4 / 2] - first) scores_[i / 4][i % 4] = Lowest<f32>();
+    }
+  }
+
+  // Turns the tile's products into weights, and returns what the earlier sums must be scaled by.
+  DEVICE Vector<f32, 2> Weigh(Index key) {
+    Score(key);
+    Vector<f32, 2> factors;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      f32 largest = largest_[half];
+#pragma unroll
+      for (auto& fragment : scores_)
+        largest = Max(largest, Max(fragment[2 * half], fragment[2 * half + 1]));
+      largest = Max(largest, ShuffleXor(largest, 1));
+      largest = Max(largest, ShuffleXor(largest, 2));
+      factors[half] = FastExp2((largest_[half] - largest) * kLog2E);
+      largest_[half] = largest;
+
+      totals_[half] *= factors[half];
+#pragma unroll
+      for (auto& fragment : scores_) {
+        f32* pair = &fragment[2 * half];
+        pair[0] = FastExp2((pair[0] - largest) * kLog2E);
+        pair[1] = FastExp2((pair[1] - largest) * kLog2E);
+        totals_[half] += pair[0] + pair[1];
+      }
+    }
+    return factors;
+  }
+
+  // Two fragments of sums are laid out like one of a left operand.
+  DEVICE void PackWeights() {
+#pragma unroll
+    for (int i = 0; i < kKeys / 4; ++i) {
+      const f32* pair = &scores_[i / 2][i % 2 * 2];
+      weights_[i / 4][i % 4] = Pack<typename Kernel::V::Value>(pair[0], pair[1]);
+    }
+  }
+
+  DEVICE void Store() {
+    Origin warp = tile_.Moved(16 * Warp(), 0);
+#pragma unroll
+    for (f32& total : totals_.items) {
+      total += ShuffleXor(total, 1);
+      total += ShuffleXor(total, 2);
+    }
+    if constexpr (Kernel::kIsSplit) {
+      warp.batch += part_ * kernel_.batches;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        if (Lane() % 4 == 0) kernel_.StoreRow(warp.batch, Row(half), largest_[half], totals_[half]);
+      }
+    } else {
+      const Vector<f32, 2> inverses = {1 / totals_[0], 1 / totals_[1]};
+      ForEachSum(
+          [&](f32& sum, int half) { sum = GivesZeros(totals_[half]) ? 0 : sum * inverses[half]; });
+    }
+    StoreFragments<false>(kernel_, warp, sums_);
+  }
+
+  static DEVICE bool GivesZeros(f32 total) {
+    return Kernel::kGuard == Guard::kNanRows ? !(total > 0)
+                                             : Kernel::kGuard == Guard::kMaskedRows && total == 0;
+  }
+
+  const Kernel& kernel_;
+  Shared& shared_;
+  Origin tile_;
+  Index part_;
+  Index end_;  // Of the keys that the block goes through.
+
+  // One for each of the thread's rows. Its totals are over its own keys alone, until the end.
+  Vector<Index, 2> limits_;
+  Vector<f32, 2> largest_ = {kLeastLargest, kLeastLargest};
+  Vector<f32, 2> totals_ = {};
+
+  f32 scores_[kKeys / 8][4];
+  u32 weights_[kKeys / 16][4];
+  f32 sums_[kColumns / 8][4] = {};
+};

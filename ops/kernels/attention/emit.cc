@@ -1,0 +1,111 @@
+// Generates fused attention.
+#include <array>
+
+#include "base/math.h"
+#include "ops/kernels/attention/restate.h"
+#include "ops/kernels/attention/tiling.h"
+#include "ops/kernels/matmul/warpgroup_product.h"
+
+namespace shapevm {
+namespace {
+
+using enum Variable;
+
+void AddOperands(Emitter& emitter, const Job& job, const family::Attention& attention,
+                 const AttentionTiling& tiling) {
+  const Operand::Axis keys = {kInner, attention.keys, "keys"};
+  const Operand::Axis depth = {kDepth, attention.depth, "depth"};
+  AddOperand(emitter, {job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth},
+             {tiling.core});
+  AddOperand(emitter, {job, "K", attention.k, keys, depth}, {tiling.core});
+  AddOperand(emitter, {job, "V", attention.v, {kColumn, attention.columns, "columns"}, keys},
+             {.core = tiling.core, .lines_along_inner = false});
+  if (tiling.core != Core::kWgmma) return;
+
+  using enum WarpgroupProduct::Source;
+  const DType type = emitter.exprs()[attention.q].type;
+  emitter.Member(
+      WarpgroupProduct{"MultiplyKeys", type, tiling.tile_keys, kLinesAlongInner, kLinesAlongInner}
+          .ToString());
+  emitter.Member(
+      WarpgroupProduct{"MultiplyValues", type, tiling.tile_columns, kRegisters, kLinesAlongOuter}
+          .ToString());
+}
+
+void AddScores(Emitter& emitter, const family::Attention& attention) {
+  const auto [score, limit] = FindLimit(emitter.exprs(), attention.score, attention.keys);
+  const int vector = attention.keys % 2 == 0 ? 2 : 1;
+  emitter.Constant("kScoreVector", vector);
+  emitter.Flag("kHasLimit", limit.has_value());
+  emitter.AddHook({.name = "Limit",
+                   .coordinates = {kBatch, kRow},
+                   .parameters = "Index& limit",
+                   .outputs = {{"limit", limit.value_or(emitter.exprs().Index(attention.keys))}}});
+  emitter.AddHook({.name = "Score",
+                   .coordinates = {kBatch, kRow, kInner},
+                   .parameters = "f32* scores",
+                   .along = kInner,
+                   .width = vector,
+                   .inputs = {{Result(0), "scores[lane]"}},
+                   .outputs = {{"scores[lane]", score}}});
+}
+
+Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Store>& row_stores) {
+  const auto& attention = std::get<family::Attention>(job.group.operation);
+  const int64_t row_tiles = CeilDiv(attention.rows, tiling.tile_rows);
+  Emitter emitter = tiling.core == Core::kWgmma
+                        ? Emitter(job, "attention_wgmma", "attention/wgmma.cuh", "AttentionWgmma")
+                        : Emitter(job, "attention_mma", "attention/mma.cuh", "AttentionMma");
+  emitter.AddSize("batches", attention.batches);
+  emitter.AddSize("rows", attention.rows);
+  emitter.AddSize("keys", attention.keys);
+  emitter.AddSize("depth", attention.depth);
+  emitter.AddSize("columns", attention.columns);
+  emitter.AddSize("row_tiles", row_tiles);
+  emitter.AddSize("parts", tiling.parts);
+  emitter.AddSize("part_keys", tiling.part_keys);
+  emitter.Constant("kTileRows", tiling.tile_rows);
+  emitter.Constant("kTileKeys", tiling.tile_keys);
+  emitter.Constant("kTileDepth", tiling.tile_depth);
+  emitter.Constant("kTileColumns", tiling.tile_columns);
+  emitter.Constant("kBuffers", tiling.buffers());
+  emitter.Flag("kIsSplit", tiling.parts > 1);
+  constexpr std::array kGuards = {"kNone", "kMaskedRows", "kNanRows"};
+  emitter.Member(absl::StrCat(
+      "static constexpr Guard kGuard = Guard::", kGuards[static_cast<int>(attention.guard)], ";"));
+  AddOperands(emitter, job, attention, tiling);
+  AddScores(emitter, attention);
+  AddStores(emitter, job,
+            {.stores = job.group.stores,
+             .sum_type = DType::kF32,
+             .columns = attention.columns,
+             .first_result = 1},
+            8);
+  emitter.AddHook({.name = "StoreRow",
+                   .coordinates = {kBatch, kRow},
+                   .parameters = "f32 largest, f32 total",
+                   .inputs = {{Result(2), "largest"}, {Result(3), "total"}},
+                   .stores = row_stores});
+
+  Kernel kernel = std::move(emitter).Finish(attention.batches * row_tiles * tiling.parts,
+                                            tiling.threads(), tiling.SharedBytes());
+  kernel.unit = Unit::kHalf;
+  return kernel;
+}
+
+}  // namespace
+
+std::vector<Kernel> Generate(const Job& job, const family::Attention&) {
+  const Group group = MergeSharingBatches(job.group);
+  const Job merged = job.For(group);
+  const AttentionTiling tiling =
+      TileAttention(merged, std::get<family::Attention>(group.operation));
+  if (tiling.parts == 1) return {Emit(merged, tiling, {})};
+
+  const SplitAttention split = SplitKeys(merged, tiling.parts);
+  std::vector<Kernel> kernels = Generate(job.For(split.join));
+  kernels.insert(kernels.begin(), Emit(job.For(split.parts), tiling, split.row_stores));
+  return kernels;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,139 @@
+#include "ops/kernels/attention/restate.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/kernels/matmul/restate.h"
+
+namespace shapevm {
+namespace {
+
+using enum Variable;
+
+// Beyond this, each batch fills its own tiles.
+constexpr int64_t kMaxMergedRows = 64;
+
+// The bound, if `condition` is `inner < bound`. Otherwise its negation must be, if `negated`.
+std::optional<ExprId> AsBound(ExprPool& exprs, ExprId condition, bool negated, int64_t keys) {
+  const Expr test = exprs[condition];
+  if (test.Is(ScalarOp::kNot)) return AsBound(exprs, test.operands[0], !negated, keys);
+  if (!test.Is(ScalarOp::kLess) || !exprs[test.operands[0]].range || !exprs[test.operands[1]].range)
+    return std::nullopt;
+
+  // A key is visible where this is positive.
+  const ExprId margin =
+      negated ? exprs.Dot({test.operands[0], test.operands[1], exprs.Index(1)}, {1, -1, 1})
+              : exprs.MultiplyAdd(test.operands[0], -1, test.operands[1]);
+  const ExprId bound = exprs.MultiplyAdd(exprs.Coordinate(kInner, keys), 1, margin);
+  return exprs[bound].Uses(kInner) || exprs[bound].UsesResults() ? std::nullopt
+                                                                 : std::optional(bound);
+}
+
+}  // namespace
+
+Group MergeSharingBatches(Group group) {
+  auto& attention = std::get<family::Attention>(group.operation);
+  ExprPool& exprs = group.exprs;
+  for (int64_t merged = kMaxMergedRows / attention.rows; merged > 1; --merged) {
+    if (attention.batches % merged != 0) continue;
+    const ExprIds row =
+        exprs.Unflatten(exprs.Coordinate(kRow, merged * attention.rows), {merged, attention.rows});
+    const ExprId batch =
+        exprs.MultiplyAdd(exprs.Coordinate(kBatch, attention.batches / merged), merged, row[0]);
+    const absl::flat_hash_map<Variable, ExprId> at = {{kBatch, batch}, {kRow, row[1]}};
+    const auto is_shared = [&](ExprId operand) {
+      const ExprId restated = exprs.Substitute(operand, at);
+      return !exprs[restated].Uses(kRow);
+    };
+    if (!is_shared(attention.k) || !is_shared(attention.v)) continue;
+    for (ExprId* operand : {&attention.q, &attention.k, &attention.score, &attention.v})
+      *operand = exprs.Substitute(*operand, at);
+    group.SubstituteInStores(at);
+    attention.batches /= merged;
+    attention.rows *= merged;
+    break;
+  }
+  return group;
+}
+
+LimitedScore FindLimit(ExprPool& exprs, ExprId score, int64_t keys) {
+  const Expr expr = exprs[score];
+  if (expr.Is(ScalarOp::kSelect)) {
+    for (const int hidden : {2, 1}) {
+      if (exprs.AsFloat(expr.operands[hidden]) != -INFINITY) continue;
+      const std::optional<ExprId> bound = AsBound(exprs, expr.operands[0], hidden == 1, keys);
+      if (bound) return {expr.operands[3 - hidden], bound};
+    }
+  } else if (expr.Is(ScalarOp::kAdd)) {
+    for (const int mask : {1, 0}) {
+      const LimitedScore inner = FindLimit(exprs, expr.operands[mask], keys);
+      const ExprId other = expr.operands[1 - mask];
+      if (!inner.limit) continue;
+      return {exprs.AsFloat(inner.score) == 0.0
+                  ? other
+                  : exprs.Apply(ScalarOp::kAdd, expr.type, {other, inner.score}),
+              inner.limit};
+    }
+  } else if (expr.Is(ScalarOp::kCast) && IsFloat(exprs[expr.operands[0]].type)) {
+    const LimitedScore inner = FindLimit(exprs, expr.operands[0], keys);
+    return {exprs.Cast(inner.score, expr.type), inner.limit};
+  }
+  return {score};
+}
+
+SplitAttention SplitKeys(const Job& job, int64_t parts) {
+  constexpr DType kF32 = DType::kF32;
+  const auto& whole = std::get<family::Attention>(job.group.operation);
+  const int64_t rows = whole.batches * whole.rows;
+  const int sums = job.AddScratch(parts * rows * whole.columns, kF32);
+  const int largests = job.AddScratch(parts * rows, kF32);
+  const int totals = job.AddScratch(parts * rows, kF32);
+  SplitAttention split{.parts = job.group, .join = job.group};
+  {
+    ExprPool& exprs = split.parts.exprs;
+    const ExprId row = exprs.MultiplyAdd(exprs.Coordinate(kBatch, parts * whole.batches),
+                                         whole.rows, exprs.Coordinate(kRow, whole.rows));
+    split.parts.stores = {
+        {sums, exprs.MultiplyAdd(row, whole.columns, exprs.Coordinate(kColumn, whole.columns)),
+         exprs.Value(Result(1), kF32)}};
+    split.row_stores = {{largests, row, exprs.Value(Result(2), kF32)},
+                        {totals, row, exprs.Value(Result(3), kF32)}};
+  }
+
+  ExprPool& exprs = split.join.exprs;
+  const auto apply = [&](ScalarOp op, absl::Span<const ExprId> operands) {
+    return exprs.Apply(op, kF32, operands);
+  };
+  const auto load = [&](int slot, ExprId index) {
+    return exprs.Load(slot, kF32, index, exprs.Bool(true));
+  };
+  const int64_t elements = rows * whole.columns;
+  const ExprId element = exprs.MultiplyAdd(exprs.Coordinate(kColumn, parts), elements,
+                                           exprs.Coordinate(kRow, elements));
+  const ExprId row = exprs.Quotient(element, whole.columns);
+  const ExprId largest = load(largests, row);
+  const ExprId factor =
+      apply(ScalarOp::kExp, {apply(ScalarOp::kSub, {largest, exprs.Value(Result(0), kF32)})});
+  split.join.operation =
+      family::Reduce{elements,
+                     parts,
+                     {{Combiner::kMax, largest},
+                      {Combiner::kSum, apply(ScalarOp::kMul, {load(totals, row), factor})},
+                      {Combiner::kSum, apply(ScalarOp::kMul, {load(sums, element), factor})}}};
+
+  using Guard = primitive::Attend::Guard;
+  const ExprId zero = exprs.Constant(kF32, 0);
+  const ExprId total = exprs.Value(Result(1), kF32);
+  ExprId gives_zeros = exprs.Bool(false);
+  if (whole.guard == Guard::kMaskedRows)
+    gives_zeros = exprs.Apply(ScalarOp::kEqual, DType::kBool, {total, zero});
+  if (whole.guard == Guard::kNanRows) gives_zeros = exprs.Not(exprs.Less(zero, total));
+  absl::flat_hash_map<Variable, ExprId> joined =
+      ElementOfRow(exprs, {whole.batches, whole.rows, whole.columns});
+  joined[Result(1)] =
+      exprs.Select(gives_zeros, zero, apply(ScalarOp::kDiv, {exprs.Value(Result(2), kF32), total}));
+  split.join.SubstituteInStores(joined);
+  return split;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,28 @@
+// Restates attention's group, so that its kernel has less to do.
+#pragma once
+
+#include <optional>
+
+#include "ops/kernels/generate.h"
+
+namespace shapevm {
+
+// With batches that share their keys and values, as grouped queries do, taken as more rows of one.
+Group MergeSharingBatches(Group group);
+
+// A score that is `score` for the keys before `limit`, which depends on no key, and else -inf.
+struct LimitedScore {
+  ExprId score;
+  std::optional<ExprId> limit;
+};
+LimitedScore FindLimit(ExprPool& exprs, ExprId score, int64_t keys);
+
+// What the parts of split attention store, and the row program that joins them.
+struct SplitAttention {
+  Group parts;                    // Its batch counts through the parts too.
+  std::vector<Store> row_stores;  // Of a row's largest score and total: Result(2) and Result(3).
+  Group join;
+};
+SplitAttention SplitKeys(const Job& job, int64_t parts);
+
+}  // namespace shapevm

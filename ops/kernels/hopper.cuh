@@ -1,0 +1,148 @@
+// What only sm_90a has: transaction barriers, the copy engine (TMA) and warpgroup products (wgmma).
+#pragma once
+
+#include "ops/kernels/prelude.cuh"
+
+constexpr int kWarpgroupSize = 128;
+
+// The shuffle tells the compiler that this is the same throughout a warp.
+DEVICE int Warpgroup() { return Shuffle(Thread() / kWarpgroupSize, 0); }
+
+// A warpgroup gives registers back to its block, or waits to get more.
+template <int kCount>
+DEVICE void LowerRegisters() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+DEVICE void RaiseRegisters() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// Orders the threads' writes to shared memory before the tensor cores' reads of it.
+DEVICE void FenceForTensorCores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// A barrier in shared memory. A phase ends once all arrivals and all the bytes that they announce
+// are in. Phases are told apart by their parity.
+class Barrier {
+ public:
+  DEVICE void Initialize(u32 arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
+                 : "memory");
+  }
+
+  // Comes after initializing, and before the barrier that lets other threads begin.
+  static DEVICE void Publish() {
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    FenceForTensorCores();
+  }
+
+  DEVICE void Arrive() {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+
+  DEVICE void ArriveAndExpect(u32 bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
+                 "r"(bytes)
+                 : "memory");
+  }
+
+  // Arrives once this thread's calls of CopyAsync have landed.
+  DEVICE void ArriveAfterCopies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
+                 : "memory");
+  }
+
+  DEVICE void Wait(u32 parity) {
+    asm volatile(
+        "{ .reg .pred ended;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
+  DEVICE u32 address() const { return SharedAddress(this); }
+
+ private:
+  u64 state_;
+};
+
+// Stores into another block of the cluster, and counts the bytes on that block's barrier.
+DEVICE void SendToBlock(int rank, Vector<f32, 4>* to, const f32* values, Barrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 to, barrier;\n"
+      "mapa.shared::cluster.u32 to, %0, %2;\n"
+      "mapa.shared::cluster.u32 barrier, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
+      "[barrier]; }" ::"r"(SharedAddress(to)),
+      "r"(barrier.address()), "r"(rank), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+      "f"(values[3])
+      : "memory");
+}
+
+// As jit/tensor_map.h encodes it. Coordinates come fastest first.
+class alignas(64) TensorMap {
+ public:
+  DEVICE void Prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
+
+  DEVICE void CopyTile(void* to, Barrier& barrier, const int (&at)[3]) const {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(SharedAddress(to)),
+        "l"(this), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2])
+        : "memory");
+  }
+
+  DEVICE void CopyTile(void* to, Barrier& barrier, const int (&at)[5]) const {
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(SharedAddress(to)),
+        "l"(this), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
+        "r"(at[4])
+        : "memory");
+  }
+
+  // Brings a tile as far as L2.
+  DEVICE void PrefetchTile(const int (&at)[3]) const {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(this),
+                 "r"(at[0]), "r"(at[1]), "r"(at[2]));
+  }
+
+  DEVICE void PrefetchTile(const int (&at)[5]) const {
+    asm volatile(
+        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(this),
+        "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
+  }
+
+ private:
+  u8 bytes_[128];
+};
+
+// Warpgroup products run in the background, in groups. The instruction itself names each of its
+// sums, so the host writes it out: see matmul/warpgroup_product.h.
+
+DEVICE void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void CommitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+// Waits for all groups but the latest kPending.
+template <int kPending>
+DEVICE void WaitForProducts() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// Keeps the compiler from moving accesses to a product's registers across this point.
+template <int kCount>
+DEVICE void PinRegisters(f32 (&fragments)[kCount][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+f"(fragments[i / 4][i % 4])::"memory");
+}
+
+// How a product finds the part of a Panel from (outer, inner) on.
+template <typename Panel>
+DEVICE u64 Describe(const Panel& panel, u32 outer, u32 inner) {
+  constexpr u64 kSwizzled = u64(1) << 62;
+  constexpr u64 kEightLines = u64(8 * 128 / 16) << 32;
+  constexpr u64 kNextSheet = u64(Panel::kAlongInner ? 1 : Panel::kSheetBytes / 16) << 16;
+  const u32 start = SharedAddress(&panel) % (1 << 18) / 16 + Panel::Offset(outer, inner) / 16;
+  return kSwizzled | kEightLines | kNextSheet | start;
+}

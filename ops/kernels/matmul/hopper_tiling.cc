@@ -1,0 +1,169 @@
+// Fits wgmma's tiles into an SM, and ranks them by a model of their time.
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "base/math.h"
+#include "ops/kernels/matmul/tiling.h"
+#include "ops/kernels/tune.h"
+
+namespace shapevm {
+namespace {
+
+constexpr std::array kTileRows = {64, 128, 192};
+constexpr std::array kTileColumns = {32, 64, 96, 128, 192, 256};
+constexpr std::array kSplits = {1, 2, 3, 4, 6, 8};
+constexpr int kMaxStages = 8;
+
+constexpr int kReservedSharedBytes = 1024;  // By the driver, for each block.
+constexpr int kBarrierBytes = 1024;         // With their padding.
+constexpr int kParcelBytes = 1024;          // See wgmma.cuh.
+
+// What a consumer needs beside its sums and its fetches.
+constexpr int kWorkingRegisters = 40;
+
+// The model, in cycles of an SM.
+constexpr double kProductsPerCycle = 2048;  // Of halves.
+constexpr double kLoadedBytesPerCycle = 48;
+constexpr double kGatherCycles = 2.5;  // For each line.
+constexpr double kTileCycles = 500;
+constexpr double kJoinCycles = 700;
+
+class HopperTiler {
+ public:
+  HopperTiler(const Job& job, const Product& product)
+      : target_(job.target), product_(product), sizes_(product.sizes) {
+    std::vector<ExprId> roots;
+    const ExprPool& exprs = job.group.exprs;
+    for (const Store& store : job.group.stores) roots.push_back(store.value);
+    for (const ExprId id : exprs.Reach(roots)) {
+      const Expr& expr = exprs[id];
+      if (expr.UsesResults()) epilogue_instructions_ += IsTranscendental(expr) ? 12 : 1;
+      if (expr.kind != Expr::Kind::kLoad || !expr.Uses(Variable::kColumn)) continue;
+      pair_registers_ += SizeOf(expr.type) * (expr.Uses(Variable::kRow) ? 4 : 2);
+    }
+  }
+
+  MatmulTiling Run() const {
+    MatmulTiling best{};
+    double best_time = std::numeric_limits<double>::infinity();
+    for (const int rows : kTileRows) {
+      for (const int columns : kTileColumns) {
+        for (const int splits : kSplits) {
+          for (const int blocks_per_sm : {2, 1, 3}) {
+            const std::optional<MatmulTiling> tiling = Fit(rows, columns, splits, blocks_per_sm);
+            double time = tiling ? Cycles(*tiling) : best_time;
+            if (tiling && Tune("W", 0) ==
+                              ((rows / 64 * 10 + columns / 32) * 10 + splits) * 10 + blocks_per_sm)
+              time = 0;
+            if (time >= best_time) continue;
+            best_time = time;
+            best = *tiling;
+          }
+        }
+      }
+    }
+    return best;
+  }
+
+ private:
+  static bool IsTranscendental(const Expr& expr) {
+    return expr.kind == Expr::Kind::kScalar && expr.op >= ScalarOp::kDiv &&
+           expr.op <= ScalarOp::kErf;
+  }
+
+  bool Gathers() const { return !product_.a.is_strided || !product_.b.is_strided; }
+  int64_t Steps(const MatmulTiling& tiling) const {
+    return CeilDiv(sizes_.inner, tiling.tile_inner);
+  }
+
+  std::optional<MatmulTiling> Fit(int rows, int columns, int splits, int blocks_per_sm) const {
+    MatmulTiling tiling{.core = Core::kWgmma,
+                        .threads = (rows / 64 + 1) * kWarpgroupSize,
+                        .tile_rows = rows,
+                        .tile_columns = columns,
+                        .tile_inner = 128 / SizeOf(product_.a.type),
+                        .blocks_per_sm = blocks_per_sm,
+                        .splits = splits};
+    if (!Product::LinesAlongInner(product_.b) && columns % 64 != 0) return std::nullopt;
+    if (splits > std::min(Steps(tiling), target_.max_grid[0])) return std::nullopt;
+    if (splits > 1 && tiling.Tiles(sizes_) * splits > target_.sm_count * blocks_per_sm)
+      return std::nullopt;
+    return FitRegisters(tiling) && FitShared(tiling) ? std::optional(tiling) : std::nullopt;
+  }
+
+  bool FitRegisters(MatmulTiling& tiling) const {
+    const int consumers = tiling.tile_rows / 64;
+    const int pairs = tiling.tile_columns / 32;
+    const int even = static_cast<int>(std::min<int64_t>(
+                         255, target_.registers_per_sm / (tiling.threads * tiling.blocks_per_sm))) /
+                     8 * 8;
+    const int least = tiling.tile_columns / 2 + kWorkingRegisters;
+    const int producer = Gathers() ? 40 + 16 * consumers : 32;
+    if (even < std::max(producer, least - kWorkingRegisters + 26)) return false;
+
+    int available = even;
+    if (even < least + pairs * pair_registers_ && even > producer) {
+      available = std::min(248, (even * (consumers + 1) - producer) / consumers / 8 * 8);
+      tiling.producer_registers = producer;
+      tiling.consumer_registers = available;
+    }
+    const int pairs_ahead = std::min(pairs, (available - least) / std::max(1, pair_registers_));
+    tiling.runs_ahead = 2 * std::max(1, pairs_ahead);
+    return available >= least + std::min(pair_registers_, 16) - 8;
+  }
+
+  bool FitShared(MatmulTiling& tiling) const {
+    const int64_t stage_bytes = int64_t{128} * (tiling.tile_rows + tiling.tile_columns);
+    const int64_t parcels =
+        tiling.splits > 1 ? RoundUp(tiling.tile_rows / 16 * tiling.tile_columns / 16, tiling.splits)
+                          : 1;
+    const int64_t fixed = kBarrierBytes + parcels * kParcelBytes;
+    const int64_t room =
+        std::min(target_.max_shared_bytes,
+                 target_.shared_bytes_per_sm / tiling.blocks_per_sm - kReservedSharedBytes) -
+        fixed;
+    const int64_t steps = CeilDiv(Steps(tiling), tiling.splits) *
+                          CeilDiv(tiling.Tiles(sizes_), target_.sm_count * tiling.blocks_per_sm);
+    const int64_t wanted = std::clamp<int64_t>(steps, 2, Tune("W_STAGES", kMaxStages));
+    tiling.stages = static_cast<int>(std::min(wanted, room / stage_bytes));
+    tiling.shared_bytes = fixed + tiling.stages * stage_bytes;
+    return tiling.stages >= std::min<int64_t>(wanted, 3);
+  }
+
+  double Cycles(const MatmulTiling& tiling) const {
+    const double rows = tiling.tile_rows;
+    const double columns = tiling.tile_columns;
+    const double gathered =
+        (product_.a.is_strided ? 0 : rows) + (product_.b.is_strided ? 0 : columns);
+    const double step =
+        std::max({rows * std::max(columns, 64.0) * 64 / kProductsPerCycle,
+                  (rows + columns) * 128 / kLoadedBytesPerCycle, gathered * kGatherCycles});
+    const double multiply = step * static_cast<double>(CeilDiv(Steps(tiling), tiling.splits));
+    const double store =
+        kTileCycles + rows * columns * (4 + epilogue_instructions_) / 128 / tiling.splits;
+    const double join = tiling.splits > 1 ? kJoinCycles + rows * columns / 8 : 0;
+    const auto turns =
+        static_cast<double>(CeilDiv(tiling.Tiles(sizes_) * tiling.splits, target_.sm_count));
+
+    // Blocks that share an SM store while the other multiplies, and let the next kernel start
+    // early.
+    if (tiling.blocks_per_sm == 1) return turns * (multiply + store + join) + 1000;
+    return turns * std::max(multiply + 0.3 * store, (multiply + store) / tiling.blocks_per_sm) +
+           0.7 * store + join + (tiling.blocks_per_sm - 2) * 100;
+  }
+
+  const jit::Target& target_;
+  const Product& product_;
+  const family::Matmul& sizes_;
+  int epilogue_instructions_ = 0;  // For one sum.
+  int pair_registers_ = 0;         // What the epilogue fetches for two runs.
+};
+
+}  // namespace
+
+MatmulTiling TileForWgmma(const Job& job, const Product& product) {
+  return HopperTiler(job, product).Run();
+}
+
+}  // namespace shapevm

@@ -1,0 +1,66 @@
+// The host's side of operand.cuh and epilogue.cuh: declares a product's operands and its stores.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ops/kernels/emitter.h"
+
+namespace shapevm {
+
+// What multiplies a product's tiles.
+enum class Core : uint8_t { kScalar, kMma, kWgmma };
+
+// The fastest that the job's target and precision allow for operands of `type`.
+Core BestCore(const Job& job, DType type);
+Unit UnitOf(Core core, DType type);
+
+// `value` at (batch, outer, inner).
+struct Operand {
+  struct Axis {
+    Variable variable;
+    int64_t size;
+    std::string size_name;  // In the kernel.
+  };
+
+  // Finds which way the operand runs through memory.
+  Operand(const Job& job, std::string name, ExprId value, Axis outer, Axis inner);
+
+  std::string name;
+  ExprId value;
+  DType type;
+  Axis outer;
+  Axis inner;
+  bool along_inner;  // Which way its hook's vectors run.
+  int vector;
+
+  // Whether it is a load from a plain stack of matrices, however those are aligned.
+  bool is_strided;
+};
+
+// How a skeleton wants an operand.
+struct Feeding {
+  Core core;
+  bool lines_along_inner = true;  // In its panel.
+  bool interleaved = false;
+
+  // The outer size of a panel that the copy engine may fill, or 0.
+  int tensor_map_outer = 0;
+};
+
+// Declares the operand's struct and hooks.
+void AddOperand(Emitter& emitter, const Operand& operand, const Feeding& feeding);
+
+// These see the sums of a column as the results from `first_result` on.
+struct Stores {
+  std::vector<Store> stores;
+  DType sum_type;
+  int64_t columns;
+  int sums_per_column = 1;
+  int first_result = 0;
+};
+
+// Declares the Fetch and Store hooks, for runs of `run` sums.
+void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int run);
+
+}  // namespace shapevm

@@ -1,0 +1,70 @@
+#include "ops/kernels/matmul/restate.h"
+
+namespace shapevm {
+
+using enum Variable;
+
+Group Transposed(Group group) {
+  auto& matmul = std::get<family::Matmul>(group.operation);
+  std::swap(matmul.rows, matmul.columns);
+  std::swap(matmul.a, matmul.b);
+  ExprPool& exprs = group.exprs;
+  const absl::flat_hash_map<Variable, ExprId> swapped = {
+      {kColumn, exprs.Coordinate(kRow, matmul.rows)},
+      {kRow, exprs.Coordinate(kColumn, matmul.columns)}};
+  matmul.a = exprs.Substitute(matmul.a, swapped);
+  matmul.b = exprs.Substitute(matmul.b, swapped);
+  group.SubstituteInStores(swapped);
+  return group;
+}
+
+absl::flat_hash_map<Variable, ExprId> ElementOfRow(ExprPool& exprs, const Shape& shape) {
+  const ExprIds at = exprs.Unflatten(exprs.Coordinate(kRow, ElementCount(shape)), shape);
+  return {{kBatch, at[0]}, {kRow, at[1]}, {kColumn, at[2]}};
+}
+
+SplitMatmul SplitInnerAxis(const Job& job, int splits) {
+  const auto& whole = std::get<family::Matmul>(job.group.operation);
+  const DType type = ComputeType(job.group.exprs[whole.a].type);
+  const Shape shape = {splits * whole.batches, whole.rows, whole.columns};
+  const int scratch = job.AddScratch(ElementCount(shape), type);
+  SplitMatmul split{job.group, job.group};
+  {
+    ExprPool& exprs = split.parts.exprs;
+    const int64_t inner = whole.inner / splits;
+    const ExprId batch = exprs.Coordinate(kBatch, shape[0]);
+    const ExprIds part = exprs.Unflatten(batch, {splits, whole.batches});
+    const absl::flat_hash_map<Variable, ExprId> in_part = {
+        {kBatch, part[1]},
+        {kInner, exprs.MultiplyAdd(part[0], inner, exprs.Coordinate(kInner, inner))}};
+    split.parts.operation = family::Matmul{shape[0],
+                                           whole.rows,
+                                           whole.columns,
+                                           inner,
+                                           exprs.Substitute(whole.a, in_part),
+                                           exprs.Substitute(whole.b, in_part)};
+    const ExprId index = exprs.Flatten(
+        {batch, exprs.Coordinate(kRow, whole.rows), exprs.Coordinate(kColumn, whole.columns)},
+        shape);
+    split.parts.stores = {{scratch, index, exprs.Value(Result(0), type)}};
+  }
+
+  ExprPool& exprs = split.join.exprs;
+  const int sums = whole.has_twins ? 2 : 1;
+  const Shape stored = {whole.batches, whole.rows, whole.columns / sums};
+  family::Reduce program{ElementCount(stored), splits};
+  absl::flat_hash_map<Variable, ExprId> joined = ElementOfRow(exprs, stored);
+  for (int i = 0; i < sums; ++i) {
+    const ExprId index = exprs.Flatten(
+        {exprs.Coordinate(kColumn, splits), exprs.Coordinate(kRow, program.rows), exprs.Index(i)},
+        {splits, program.rows, sums});
+    program.reductions.push_back(
+        {Combiner::kSum, exprs.Load(scratch, type, index, exprs.Bool(true))});
+    if (whole.has_twins) joined[Result(1 + i)] = exprs.Value(Result(i), type);
+  }
+  split.join.operation = std::move(program);
+  split.join.SubstituteInStores(joined);
+  return split;
+}
+
+}  // namespace shapevm

@@ -1,0 +1,296 @@
+// A matmul on Hopper's tensor cores, for halves and tf32.
+//
+// The last warpgroup fills a ring of panels, and each of the others multiplies 64 rows of a tile. A
+// block goes through several tiles, so the next one loads while this one is stored. Where tiles are
+// few, the blocks of a cluster split one tile's inner axis instead, and then share out its runs.
+#pragma once
+
+#include "ops/kernels/hopper.cuh"
+#include "ops/kernels/matmul/epilogue.cuh"
+#include "ops/kernels/matmul/panel.cuh"
+
+template <typename Kernel>
+class WarpgroupMatmul {
+ public:
+  DEVICE WarpgroupMatmul(const Kernel& kernel, Index block)
+      : kernel_(kernel),
+        shared_(SharedAs<Kernel, Shared>()),
+        first_tile_(Quotient(block, kSplits)),
+        split_(Modulo(block, kSplits)),
+        first_step_(Quotient(split_ * kernel.steps, kSplits)),
+        end_step_(Quotient((split_ + 1) * kernel.steps, kSplits)) {}
+
+  DEVICE void Run() {
+    SetUpBarriers();
+    if (Warpgroup() == kConsumers) {
+      if constexpr (Kernel::kTradesRegisters) LowerRegisters<Kernel::kProducerRegisters>();
+      if (kFedBy<Feed::kTensorMap> < 2 || Leads()) Produce();
+    } else {
+      if constexpr (Kernel::kTradesRegisters) RaiseRegisters<Kernel::kConsumerRegisters>();
+      Consume();
+    }
+  }
+
+ private:
+  using A = typename Kernel::A;
+  using B = typename Kernel::B;
+  static constexpr int kStages = Kernel::kStages;
+  static constexpr int kSplits = Kernel::kSplits;
+  static constexpr int kInner = Kernel::kTileInner;
+  static constexpr int kConsumers = Kernel::kTileRows / 64;
+  static constexpr int kWarps = 4 * kConsumers;
+  static constexpr int kRuns = Kernel::kTileColumns / 16;  // Of each consuming thread.
+  using Sums = f32[2 * kRuns][4];
+
+  struct Stage {
+    Panel<A, Kernel::kTileRows, kInner> a;
+    Panel<B, Kernel::kTileColumns, kInner> b;
+  };
+
+  // One run of each thread of a warp.
+  using Parcel = Vector<f32, 4>[2][kWarpSize];
+  static constexpr int kParcels = (kWarps * kRuns + kSplits - 1) / kSplits;
+
+  struct Shared {
+    Stage stages[kStages];
+    Barrier filled[kStages];
+    Barrier drained[kStages];
+    Barrier delivered;
+    Parcel inbox[kSplits > 1 ? kParcels* kSplits : 1];
+  };
+
+  // A place in the ring.
+  struct Cursor {
+    int stage = 0;
+    u32 lap = 0;
+
+    DEVICE void Advance() {
+      lap ^= stage == kStages - 1;
+      stage = stage == kStages - 1 ? 0 : stage + 1;
+    }
+  };
+
+  // How many of the two operands arrive that way.
+  template <Feed kFeed>
+  static constexpr int kFedBy = (A::kFeed == kFeed) + (B::kFeed == kFeed);
+
+  static DEVICE bool Leads() { return Thread() == kConsumers * kWarpgroupSize; }
+
+  DEVICE void SetUpBarriers() const {
+    if (Thread() < kStages) {
+      const int groups = (kFedBy<Feed::kCopy> > 0) + (kFedBy<Feed::kHook> > 0);
+      shared_.filled[Thread()].Initialize(kFedBy<Feed::kTensorMap> + groups * kWarpgroupSize);
+      shared_.drained[Thread()].Initialize(kWarps);
+      if (kSplits > 1 && Thread() == 0) {
+        const int parcels = (kWarps * kRuns - split_ + kSplits - 1) / kSplits;
+        shared_.delivered.Initialize(1);
+        shared_.delivered.ArriveAndExpect(parcels * kSplits * sizeof(Parcel));
+      }
+      Barrier::Publish();
+    }
+    if constexpr (A::kFeed == Feed::kTensorMap) {
+      if (Leads()) kernel_.MapOf(A{}).Prefetch();
+    }
+    if constexpr (kSplits > 1) {
+      SyncWarp();
+      ArriveAtCluster();
+      WaitForCluster();
+    } else {
+      SyncBlock();
+    }
+  }
+
+  // Producing.
+
+  template <typename Operand>
+  using Coordinates = int[Operand::kInterleaved ? 5 : 3];
+
+  // Calls visit(map, sheet, coordinates) for each copy that makes up a panel.
+  template <typename Operand, typename Panel, typename Visit>
+  DEVICE void ForEachCopy(const Corner& corner, Visit visit) const {
+    const int batch = Operand::kHasBatches ? corner.batch : 0;
+    const int outer = corner.outer;
+    const int inner = corner.inner;
+    if constexpr (Operand::kInterleaved) {
+      const int at[] = {inner, 0, 0, 0, outer / 32};
+      visit(kernel_.MapOf(Operand{}), 0, at);
+    } else {
+#pragma unroll
+      for (int sheet = 0; sheet < Panel::kSheets; ++sheet) {
+        const int place = (Panel::kAlongInner ? inner : outer) + sheet * Panel::kLineSize;
+        const int at[] = {place, Panel::kAlongInner ? outer : inner, batch};
+        visit(kernel_.MapOf(Operand{}), sheet, at);
+      }
+    }
+  }
+
+  template <typename Operand, typename Panel>
+  DEVICE void Request(Panel& panel, Barrier& filled, const Corner& corner) const {
+    filled.ArriveAndExpect(sizeof(Panel));
+    ForEachCopy<Operand, Panel>(
+        corner, [&](const TensorMap& map, int sheet, const Coordinates<Operand>& at) {
+          map.CopyTile(reinterpret_cast<u8*>(&panel) + sheet * Panel::kSheetBytes, filled, at);
+        });
+  }
+
+  template <typename Operand>
+  static constexpr bool kStartsEarly = Operand::kFeed == Feed::kTensorMap&& Operand::kIsConstant;
+
+  // Weights need not wait for the previous kernel. Those of the first tile go as far as there is
+  // room.
+  template <typename Operand, typename Panel>
+  DEVICE void StartEarly(Panel Stage::*panel, Index batch, Index outer) const {
+    if constexpr (kStartsEarly<Operand>) {
+      if (!Leads()) return;
+      const Index end = Min<Index>(end_step_, first_step_ + Kernel::kEarlySteps);
+#pragma unroll 1
+      for (Index step = first_step_; step < end; ++step) {
+        const Corner corner = {batch, outer, step * kInner};
+        const int stage = step - first_step_;
+        if (stage < kStages) {
+          Request<Operand>(shared_.stages[stage].*panel, shared_.filled[stage], corner);
+        } else {
+          ForEachCopy<Operand, Panel>(
+              corner, [](const TensorMap& map, int, const Coordinates<Operand>& at) {
+                map.PrefetchTile(at);
+              });
+        }
+      }
+    }
+  }
+
+  template <typename Operand, typename Panel>
+  DEVICE void Supply(Panel& panel, Barrier& filled, const Corner& corner, bool is_early) const {
+    if constexpr (Operand::kFeed != Feed::kTensorMap) {
+      panel.template Fill<kWarpgroupSize>(kernel_, corner);
+    } else if (Leads() && !(kStartsEarly<Operand> && is_early)) {
+      Request<Operand>(panel, filled, corner);
+    }
+  }
+
+  DEVICE void Produce() const {
+    const Origin first = TileOrigin(kernel_, first_tile_);
+    StartEarly<A>(&Stage::a, first.batch, first.row);
+    StartEarly<B>(&Stage::b, first.batch, first.column);
+    FollowPredecessor();
+
+    Cursor cursor;
+#pragma unroll 1
+    for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
+      const Origin tile = TileOrigin(kernel_, number);
+#pragma unroll 1
+      for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
+        Stage& stage = shared_.stages[cursor.stage];
+        Barrier& filled = shared_.filled[cursor.stage];
+        const bool is_early = number == first_tile_ && step < first_step_ + kStages;
+        shared_.drained[cursor.stage].Wait(cursor.lap ^ 1);
+        Supply<B>(stage.b, filled, {tile.batch, tile.column, step * kInner}, is_early);
+        Supply<A>(stage.a, filled, {tile.batch, tile.row, step * kInner}, is_early);
+        if constexpr (kFedBy < Feed::kCopy >> 0) filled.ArriveAfterCopies();
+        if constexpr (kFedBy < Feed::kHook >> 0) {
+          FenceForTensorCores();
+          filled.Arrive();
+        }
+      }
+    }
+    if constexpr (kFedBy < Feed::kCopy >> 0) {
+      CommitCopies();
+      WaitForCopies<0>();
+    }
+  }
+
+  // Consuming.
+
+  DEVICE void Multiply(Sums& sums, Cursor& cursor) const {
+    const int first_row = Warpgroup() * 64;
+    Barrier* previous = nullptr;
+#pragma unroll 1
+    for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
+      const Stage& stage = shared_.stages[cursor.stage];
+      shared_.filled[cursor.stage].Wait(cursor.lap);
+      if constexpr (kFedBy < Feed::kCopy >> 0) FenceForTensorCores();
+      BeginProducts();
+#pragma unroll
+      for (int inner = 0; inner < kInner; inner += kInner / 4) {
+        Kernel::Multiply(sums, Describe(stage.a, first_row, inner), Describe(stage.b, 0, inner),
+                         inner > 0 || step > first_step_);
+      }
+      CommitProducts();
+      WaitForProducts<1>();
+      if (step > first_step_ && Lane() == 0) previous->Arrive();
+      previous = &shared_.drained[cursor.stage];
+    }
+    WaitForProducts<0>();
+    PinRegisters(sums);
+    if (Lane() == 0) previous->Arrive();
+  }
+
+  // Parcels go round the cluster's blocks, each to a place of its sender's own.
+  static DEVICE u32 ParcelNumber(int run) { return Warp() * kRuns + run; }
+  DEVICE Parcel& Inbox(int run, int sender) const {
+    return shared_.inbox[ParcelNumber(run) / kSplits * kSplits + sender];
+  }
+
+  DEVICE void SendRuns(const Sums& sums) const {
+#pragma unroll
+    for (int run = 0; run < kRuns; ++run) {
+      const SumRun values = TakeRun<B::kInterleaved>(sums, run);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        SendToBlock(ParcelNumber(run) % kSplits, &Inbox(run, split_)[half][Lane()],
+                    &values[4 * half], shared_.delivered);
+      }
+    }
+    shared_.delivered.Wait(0);
+  }
+
+  // In the senders' order, so that the result does not depend on timing.
+  DEVICE SumRun ReceiveRun(int run) const {
+    SumRun total;
+#pragma unroll
+    for (int sender = 0; sender < kSplits; ++sender) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Vector<f32, 4> part = Inbox(run, sender)[half][Lane()];
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          total[4 * half + i] = sender == 0 ? part[i] : total[4 * half + i] + part[i];
+      }
+    }
+    return total;
+  }
+
+  DEVICE void Consume() const {
+    const auto owns = [&](int run) {
+      return kSplits == 1 || ParcelNumber(run) % kSplits == split_;
+    };
+    Cursor cursor;
+    Sums sums;
+    WaitForPredecessor();
+#pragma unroll 1
+    for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
+      Epilogue<Kernel, kRuns, Kernel::kRunsAhead> epilogue(
+          kernel_, TileOrigin(kernel_, number).Moved(16 * Warp(), 0));
+      epilogue.Begin(owns);
+      Multiply(sums, cursor);
+      if constexpr (kSplits > 1) {
+        SendRuns(sums);
+        epilogue.Finish(owns, [&](int run) { return ReceiveRun(run); });
+      } else {
+        epilogue.Finish(owns, [&](int run) { return TakeRun<B::kInterleaved>(sums, run); });
+      }
+    }
+  }
+
+  const Kernel& kernel_;
+  Shared& shared_;
+  const Index first_tile_;
+  const int split_;
+  const Index first_step_;
+  const Index end_step_;
+};
+
+template <typename Kernel>
+DEVICE void MatmulWgmma(const Kernel& kernel, Index block) {
+  WarpgroupMatmul<Kernel>(kernel, block).Run();
+}
