@@ -23,37 +23,51 @@ Array ConvolveDirectly(const Array& windows, const Array& filters) {
   return Squeeze(Sum(Widen(windows) * Widen(weights), positions), positions);
 }
 
-// Channels run fastest along the inner axis, as they do in a channels-last image.
-Array ConvolveByMatmul(const Array& windows, const Array& filters) {
+// Along the inner axis, either the channels run fastest, as in a channels-last image, or the
+// positions.
+Array ConvolveByMatmul(const Array& windows, const Array& filters, bool channels_last) {
   const int axes = filters.rank() - 3;
   const int64_t groups = filters.size(0);
   const Shape batch = groups == 1 ? Shape() : Shape{groups};
   const Shape rows = Join({{windows.size(0)}, windows.sizes(3, 3 + axes)});
   const int64_t inner = ElementCount(filters.sizes(2));
-  const Array a = Transpose(windows, Join({{1, 0}, Sequence(3, windows.rank()), {2}}));
-  const Array b = Transpose(filters, Join({{0}, Sequence(3, filters.rank()), {2, 1}}));
+  const auto inner_axes = [&](const Dims& positions) {
+    return channels_last ? Join({positions, {2}}) : Join({{2}, positions});
+  };
+  const Array a = Transpose(
+      windows,
+      Join({{1, 0}, Sequence(3, 3 + axes), inner_axes(Sequence(3 + axes, windows.rank()))}));
+  const Array b = Transpose(filters, Join({{0}, inner_axes(Sequence(3, filters.rank())), {1}}));
   const Array product = Matmul(Reshape(a, Join({batch, {ElementCount(rows), inner}})),
                                Reshape(b, Join({batch, {inner, filters.size(1)}})));
   return Transpose(Reshape(product, Join({{groups}, rows, {filters.size(1)}})),
                    Join({{1, 0, 2 + axes}, Sequence(2, 2 + axes)}));
 }
 
+// Tensor cores are fed in 16-byte words of halves. With few channels, as in an image, a word is a
+// piece of a wide window's line, or else whole pixels, padded with zeros.
+constexpr int64_t kHalvesInWord = 8;
+
+bool HasLinesOfWords(const Slide& slide) {
+  return slide.dilation == 1 && slide.size % kHalvesInWord == 0 &&
+         slide.stride % kHalvesInWord == 0;
+}
+
 // The result may be wider than x's type.
 Array Convolve(const Array& x, const Array& weights, int64_t groups, const Window& window) {
   const int64_t channels = weights.size(1);
   const Array zero = Scalar(x.builder(), x.dtype(), 0);
-
-  // A pixel of halves that fills whole 16-byte words is copied, not gathered, for tensor cores.
-  const int64_t missing = RoundUp(channels, 8) - channels;
-  if (IsHalf(x.dtype()) && groups == 1 && channels > 1 && missing > 0 &&
+  const int64_t missing = RoundUp(channels, kHalvesInWord) - channels;
+  const bool channels_last = missing == 0 || !HasLinesOfWords(window.back());
+  if (channels_last && IsHalf(x.dtype()) && groups == 1 && channels > 1 && missing > 0 &&
       ElementCount(weights.sizes(2)) > 1) {
     return Convolve(PadAxis(x, 1, 0, missing, zero), PadAxis(weights, 1, 0, missing, zero), 1,
                     window);
   }
   const Array windows = SplitAxis(Windows(x, window, zero), 1, groups, channels);
   const Array filters = SplitAxis(weights, 0, groups, weights.size(0) / groups);
-  const Array y =
-      channels == 1 ? ConvolveDirectly(windows, filters) : ConvolveByMatmul(windows, filters);
+  const Array y = channels == 1 ? ConvolveDirectly(windows, filters)
+                                : ConvolveByMatmul(windows, filters, channels_last);
   return Reshape(y, Join({{x.size(0), weights.size(0)}, y.sizes(3)}));
 }
 

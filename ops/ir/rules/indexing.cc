@@ -66,6 +66,7 @@ void GatherElementsRule(OpCall& call) {
 struct Selection {
   std::vector<Array> indices;
   Shape shape;
+  bool unique = false;  // Whether no element can be selected twice.
 };
 
 // The last axis of `tuples` runs over x's axes after the first `batch`, which both share.
@@ -87,7 +88,7 @@ Selection SelectByTuples(const Array& x, const Array& tuples, int64_t batch) {
   for (int axis = last; axis < std::ssize(shape); ++axis) {
     indices.push_back(Coordinate(builder, shape, axis));
   }
-  return {indices, shape};
+  return {indices, shape, ElementCount(tuples.sizes(batch, last)) == 1};
 }
 
 void GatherNdRule(OpCall& call) {
@@ -134,7 +135,7 @@ void ScatterUpdates(OpCall& call, const Array& x, const Selection& selection) {
   }
   if (x.dtype() == DType::kBool && combiner == Combiner::kSum) combiner = Combiner::kMax;
   if (x.dtype() == DType::kBool && combiner == Combiner::kProduct) combiner = Combiner::kMin;
-  call.Return(Scatter({combiner, /*unique=*/false}, x, selection.indices, updates));
+  call.Return(Scatter({combiner, selection.unique}, x, selection.indices, updates));
 }
 
 void ScatterElementsRule(OpCall& call) {
@@ -143,7 +144,8 @@ void ScatterElementsRule(OpCall& call) {
   const int axis = call.Axis("axis", x.rank());
   CheckElementIndices(x, indices, axis);
   if (call.failed()) return;
-  Selection selection{Coordinates(call, indices.shape(), x.rank()), indices.shape()};
+  Selection selection{Coordinates(call, indices.shape(), x.rank()), indices.shape(),
+                      indices.size(axis) == 1};
   selection.indices[axis] = indices;
   ScatterUpdates(call, x, selection);
 }
