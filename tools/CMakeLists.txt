@@ -1,5 +1,5 @@
 shapevm_library(shapevm_tools
-  SOURCES command_line.cc model_flags.cc shapes.cc
+  SOURCES command_line.cc model_flags.cc names.cc shapes.cc
   DEPENDS shapevm_base shapevm_header)
 target_compile_definitions(shapevm_tools PRIVATE SHAPEVM_VERSION="${PROJECT_VERSION}")
 
@@ -13,8 +13,8 @@ target_link_libraries(vmc PRIVATE shapevm_c_common shapevm_tools)
 
 # Only the files with loops over elements repay the time that optimizing takes.
 set_source_files_properties(
-  command_line.cc model_flags.cc shapes.cc vmc/json.cc vmc/main.cc vmc/plan.cc vmrun/call.cc
-  vmrun/flags.cc vmrun/json.cc vmrun/main.cc vmrun/outputs.cc vmrun/profile.cc
+  command_line.cc model_flags.cc names.cc shapes.cc vmc/json.cc vmc/main.cc vmc/plan.cc
+  vmrun/call.cc vmrun/flags.cc vmrun/json.cc vmrun/main.cc vmrun/outputs.cc vmrun/profile.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(vmcache vmcache.cc)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "shapevm/shapevm.h"
 #include "tools/command_line.h"
@@ -13,6 +14,7 @@ struct ModelFlags {
   std::string path;
   std::string function = "main";
   ShapeFlags shapes;
+  std::vector<std::string> ties;                                  // OUTPUT=INPUT.
   svm_runtime_options options = {.struct_size = sizeof options};  // The limits and the precision.
 };
 

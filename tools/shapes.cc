@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "tools/command_line.h"
+#include "tools/names.h"
 
 namespace shapevm::tools {
 namespace {
@@ -92,17 +93,6 @@ absl::Status ResolveShapes(const ShapeFlags& flags, absl::Span<InputShape> input
 
 std::string DescribeSizes(absl::Span<const int64_t> sizes) {
   return absl::StrCat("[", absl::StrJoin(sizes, ","), "]");
-}
-
-absl::Status NoSuchName(absl::string_view kind, absl::string_view name,
-                        absl::Span<const std::string> names) {
-  constexpr size_t kListed = 8;
-  std::vector<std::string> words;
-  for (const std::string& other : names.subspan(0, kListed)) words.push_back(Quote(other));
-  if (names.size() > kListed)
-    words.push_back(absl::StrCat("and ", names.size() - kListed, " more"));
-  return Invalid("no ", kind, " is named ", Quote(name), "; the function has ",
-                 names.empty() ? "none" : absl::StrJoin(words, ", "));
 }
 
 }  // namespace shapevm::tools

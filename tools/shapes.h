@@ -40,8 +40,4 @@ absl::Status ResolveShapes(const ShapeFlags& flags, absl::Span<InputShape> input
 // "[60,1000,1000]".
 std::string DescribeSizes(absl::Span<const int64_t> sizes);
 
-// The error for a name that the function lacks. `kind` is "input" or "output".
-absl::Status NoSuchName(absl::string_view kind, absl::string_view name,
-                        absl::Span<const std::string> names);
-
 }  // namespace shapevm::tools

@@ -78,6 +78,18 @@ def test_a_retiled_plan_fits_and_says_what_was_asked(plan, topk):
         assert "over the limit" in launch["reason"]
 
 
+def test_a_tied_cache_is_not_copied(plan, program):
+    step = program(
+        "func main(cache: f32[1,4096,64], row: f32[1,1,64], at: i64[1]) -> (next) {\n"
+        " next = tensor_scatter(cache, row, at)\n return next\n}"
+    )
+
+    def threads(*flags):
+        return sum(math.prod(launch["grid"] + launch["block"]) for launch in plan(step, *flags))
+
+    assert threads("--tie", "next=cache") < 4096 < threads()
+
+
 @pytest.mark.parametrize(
     ("model", "flags", "status", "message"),
     [
@@ -86,6 +98,8 @@ def test_a_retiled_plan_fits_and_says_what_was_asked(plan, topk):
         ("add.svm", "--plan --target sm_12", 2, "sm_12"),
         ("add.svm", "--plan --disassemble --target sm_86", 2, "not both"),
         ("add.svm", "--disassemble --shape a=1x1", 2, "need --plan"),
+        ("add.svm", "--disassemble --tie sum=a", 2, "need --plan"),
+        ("add.svm", "--plan --target sm_86 --shape a=1x1 --tie sum=c", 1, 'no input is named "c"'),
         ("add.svm", "--plan --target sm_86", 1, "--shape a=8x8"),
         ("add.svm", f"--plan --target sm_86 --shape a={2**40}x{2**40}", 1, "too large"),
         ("add.svm", "-o /no/folder/a.bc", 1, "/no/folder/a.bc"),

@@ -65,8 +65,8 @@ def test_auto_says_when_it_takes_the_cpu_and_cuda_never_does(tool, add):
 
 def test_repeat_adds_timings(vmrun, add):
     stats = vmrun.run(add, {}, *SHAPE, "--repeat", 3).stats
-    assert set(stats) == STATS | {"latency_us", "device_us"}
-    assert min(stats["latency_us"], stats["device_us"]) > 0
+    assert set(stats) == STATS | {"latency_us", "device_us", "host_us"}
+    assert min(stats["latency_us"], stats["device_us"], stats["host_us"]) > 0
 
 
 def test_tie_writes_the_first_calls_result_and_leaves_the_file(vmrun, add, tmp_path):

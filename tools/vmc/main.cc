@@ -40,8 +40,8 @@ absl::Status Validate(const CompileFlags& flags) {
   }
   if (flags.plan && flags.disassemble) return Invalid("give --plan or --disassemble, not both");
   if (flags.plan && !flags.target) return Invalid("--plan needs a --target, such as sm_86");
-  if (!flags.plan && (flags.target || !flags.model.shapes.empty())) {
-    return Invalid("--target and --shape need --plan: bytecode serves every GPU and shape");
+  if (!flags.plan && (flags.target || !flags.model.shapes.empty() || !flags.model.ties.empty())) {
+    return Invalid("--target, --shape and --tie need --plan: bytecode serves every GPU and shape");
   }
   return absl::OkStatus();
 }

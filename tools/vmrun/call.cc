@@ -101,19 +101,11 @@ absl::Status SeedInputs(const RunFlags& flags, Call& call, Notices& notices) {
 }
 
 absl::Status ReadTies(const RunFlags& flags, Call& call) {
-  for (const std::string& text : flags.ties) {
-    ASSIGN_OR_RETURN(const Assignment output, SplitAssignment(text, "output", call.output_names));
-    const auto name = std::find(call.input_names.begin(), call.input_names.end(), output.value);
-    if (name == call.input_names.end()) return NoSuchName("input", output.value, call.input_names);
-    const size_t input = name - call.input_names.begin();
-    if (call.ties[output.index]) {
-      return Invalid("output ", Quote(call.output_names[output.index]), " is tied twice");
-    }
-    if (!call.inputs[input]) {
-      return Invalid("input ", Quote(*name),
-                     " is tied, so its default will not do: give it with -i");
-    }
-    call.ties[output.index] = input;
+  ASSIGN_OR_RETURN(call.ties, ResolveTies(flags.model.ties, call.input_names, call.output_names));
+  for (const std::optional<size_t>& input : call.ties) {
+    if (!input || call.inputs[*input]) continue;
+    return Invalid("input ", Quote(call.input_names[*input]),
+                   " is tied, so its default will not do: give it with -i");
   }
   return absl::OkStatus();
 }
@@ -133,7 +125,6 @@ absl::StatusOr<Call> PrepareCall(const RunFlags& flags) {
     call.output_names.emplace_back(svm_parameter_name(svm_function_output(call.function, i)));
   }
   call.inputs.resize(call.input_names.size());
-  call.ties.resize(call.output_names.size());
 
   Notices notices;
   RETURN_IF_ERROR(ReadInputs(flags, call, notices));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tools/names.h"
 #include "tools/vmrun/api.h"
 #include "tools/vmrun/array.h"
 #include "tools/vmrun/flags.h"
@@ -18,7 +19,7 @@ struct Call {
   std::vector<std::string> input_names;
   std::vector<std::string> output_names;
   std::vector<std::optional<Array>> inputs;  // Unset for one that takes its default.
-  std::vector<std::optional<size_t>> ties;   // By output: the input that it replaces.
+  Ties ties;
 };
 
 // Loads the model, reads the inputs that have files, and seeds the rest. Prints its notices only

@@ -1,21 +1,12 @@
 #include "tools/vmrun/flags.h"
 
-#include <algorithm>
-
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "tools/names.h"
 
 namespace shapevm::tools {
 namespace {
-
-CommandLine::Handler AppendAssignment(std::vector<std::string>* list, const char* form) {
-  return [list, form](const std::string& text) {
-    list->push_back(text);
-    return absl::StrContains(text, '=') ? absl::OkStatus() : Invalid("expected ", form);
-  };
-}
 
 absl::Status ParseDevice(const std::string& text, std::string& device) {
   device = text;
@@ -44,8 +35,6 @@ void AddRunFlags(CommandLine& command_line, RunFlags& flags) {
   command_line.Add("--device", "NAME", "auto (default), cpu, cuda or cuda:N",
                    [&flags](const std::string& text) { return ParseDevice(text, flags.device); });
   AddModelFlags(command_line, flags.model);
-  command_line.AddRepeated("--tie", "OUTPUT=INPUT", "Update an input in place on the device",
-                           AppendAssignment(&flags.ties, "OUTPUT=INPUT"));
   command_line.Add("--memory-limit", "BYTES", "Cap the memory for tensors",
                    StoreBytes(&flags.memory_limit));
   command_line.Add("--cache-dir", "DIR", "The disk cache of kernels", StoreText(&flags.cache_dir));
@@ -61,18 +50,6 @@ void AddRunFlags(CommandLine& command_line, RunFlags& flags) {
   command_line.Add("--stats", "FILE", "Write statistics as JSON", StoreText(&flags.stats_path));
   command_line.Add("--trace", "FILE", "Write a timeline that Perfetto opens",
                    StoreText(&flags.trace_path));
-}
-
-absl::StatusOr<Assignment> SplitAssignment(const std::string& text, absl::string_view kind,
-                                           absl::Span<const std::string> names) {
-  // The longest name wins.
-  for (size_t end = text.size(); end-- > 0;) {
-    if (text[end] != '=') continue;
-    const auto* name =
-        std::find(names.begin(), names.end(), absl::string_view(text).substr(0, end));
-    if (name != names.end()) return Assignment{size_t(name - names.begin()), text.substr(end + 1)};
-  }
-  return NoSuchName(kind, text.substr(0, text.find('=')), names);
 }
 
 }  // namespace shapevm::tools

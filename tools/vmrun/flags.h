@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tools/command_line.h"
 #include "tools/model_flags.h"
 
@@ -17,7 +15,6 @@ namespace shapevm::tools {
 struct RunFlags {
   ModelFlags model;
   std::vector<std::string> inputs;  // NAME=FILE.
-  std::vector<std::string> ties;    // OUTPUT=INPUT.
   std::string output_dir;
   std::string device = "auto";
   int64_t memory_limit = 0;
@@ -33,15 +30,5 @@ struct RunFlags {
 
 // `flags` must outlive `command_line`.
 void AddRunFlags(CommandLine& command_line, RunFlags& flags);
-
-struct Assignment {
-  size_t index;  // Of the name.
-  std::string value;
-};
-
-// Splits "NAME=VALUE", where either side may hold "=" too, after one of `names`. `kind` is "input"
-// or "output".
-absl::StatusOr<Assignment> SplitAssignment(const std::string& text, absl::string_view kind,
-                                           absl::Span<const std::string> names);
 
 }  // namespace shapevm::tools

@@ -33,6 +33,7 @@ std::string StatsJson(const svm_device_info& device, const svm_stats& stats, dou
   if (timing) {
     json["latency_us"] = timing->latency_us;
     json["device_us"] = timing->device_us;
+    json["host_us"] = timing->host_us;
   }
   return Dump(json, 2);
 }

@@ -47,8 +47,9 @@ absl::StatusOr<Timing> Repeat(const RunFlags& flags, Runner& runner, const Resul
   if (!flags.trace_path.empty()) Notify("--trace waits for each kernel, which slows these calls");
   RETURN_IF_ERROR(runner.WarmUp(results));
   ASSIGN_OR_RETURN(const Timing timing, runner.Time(flags.repeat));
-  Print(absl::StrFormat("%d calls on %s: latency %.1f us, back to back %.1f us\n", flags.repeat,
-                        runner.device().name, timing.latency_us, timing.device_us));
+  Print(absl::StrFormat("%d calls on %s: latency %.1f us, back to back %.1f us, host %.1f us\n",
+                        flags.repeat, runner.device().name, timing.latency_us, timing.device_us,
+                        timing.host_us));
   return timing;
 }
 

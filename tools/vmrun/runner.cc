@@ -14,6 +14,12 @@ double MicrosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
+double Median(std::vector<double> values) {
+  const auto median = values.begin() + std::ssize(values) / 2;
+  std::nth_element(values.begin(), median, values.end());
+  return *median;
+}
+
 }  // namespace
 
 absl::StatusOr<Runner> Runner::Create(const Call& call, const svm_runtime_options& options,
@@ -109,13 +115,20 @@ absl::StatusOr<Timing> Runner::Time(int64_t calls) {
     RETURN_IF_ERROR(RunWarm());
     latencies.push_back(MicrosecondsSince(start));
   }
-  const auto median = latencies.begin() + calls / 2;
-  std::nth_element(latencies.begin(), median, latencies.end());
+
+  std::vector<double> host_times;
+  for (int64_t i = 0; i < calls; ++i) {
+    const Clock::time_point start = Clock::now();
+    RETURN_IF_ERROR(Start(warm_, /*wait=*/false));
+    host_times.push_back(MicrosecondsSince(start));
+    RETURN_IF_ERROR(ToStatus(svm_executor_wait(executor_.get())));
+  }
 
   const Clock::time_point start = Clock::now();
   for (int64_t i = 0; i < calls; ++i) RETURN_IF_ERROR(Start(warm_, /*wait=*/false));
   RETURN_IF_ERROR(ToStatus(svm_executor_wait(executor_.get())));
-  return Timing{*median, MicrosecondsSince(start) / static_cast<double>(calls)};
+  const double device_us = MicrosecondsSince(start) / static_cast<double>(calls);
+  return Timing{Median(std::move(latencies)), device_us, Median(std::move(host_times))};
 }
 
 absl::StatusOr<svm_stats> Runner::Stats() const {

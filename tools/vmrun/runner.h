@@ -14,6 +14,7 @@ namespace shapevm::tools {
 struct Timing {
   double latency_us;  // The median of one call and its wait.
   double device_us;   // Per call, back to back.
+  double host_us;     // The median of one call that finds the device idle, and does not wait.
 };
 
 struct Event : svm_event {
