@@ -165,4 +165,58 @@ FUSED = [
     ),
 ]
 
-CASES = ORIGIN + FUSED
+def linear(name: str, target_us: float, make: Callable[..., Tensor], *sizes: int) -> Case:
+    rows, columns, inner = sizes
+    return Case(
+        "tensor",
+        f"matmul {name} {rows}x{columns}x{inner}",
+        target_us,
+        lambda: {"x": make(rows, inner), "w": make(columns, inner, scale=inner**-0.5)},
+        "w = transpose(w); out = matmul(x, w)",
+        functional.linear,
+    )
+
+
+def linear_gelu(target_us: float, rows: int) -> Case:
+    return Case(
+        "tensor",
+        f"matmul f16 {rows}x3072x768, bias, GELU",
+        target_us,
+        lambda: {"x": half(rows, 768), "w": half(3072, 768, scale=768**-0.5), "b": half(3072)},
+        "w = transpose(w); x = matmul(x, w); x = add(x, b); out = gelu(x)",
+        lambda x, w, b: functional.gelu(functional.linear(x, w, b)),
+    )
+
+
+def convolve_channels_last(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
+    y = functional.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), b, padding=1)
+    return y.relu().permute(0, 2, 3, 1)
+
+
+TENSOR = [
+    linear("f16", 185, half, 4096, 4096, 4096),
+    linear_gelu(44, 4096),
+    linear_gelu(6.9, 128),
+    linear("f16", 43, half, 1, 14336, 4096),
+    linear("f32", 3100, normal, 4096, 4096, 4096),
+    Case(
+        "tensor",
+        "conv 3x3 f16 (32,128,28,28) to 128, channels last, bias, ReLU",
+        23,
+        lambda: {"x": half(32, 28, 28, 128), "w": half(128, 3, 3, 128, scale=0.03), "b": half(128)},
+        "x = transpose(x, [0, 3, 1, 2]); w = transpose(w, [0, 3, 1, 2]); "
+        "x = conv(x, w, b, pads=[1, 1, 1, 1]); x = relu(x); out = transpose(x, [0, 2, 3, 1])",
+        convolve_channels_last,
+    ),
+    Case(
+        "tensor",
+        "attention f16 (4,16,2048,128), causal",
+        160,
+        lambda: {name: half(4, 16, 2048, 128) for name in "qkv"},
+        "out = attention(q, k, v, causal=true)",
+        lambda q, k, v: functional.scaled_dot_product_attention(q, k, v, is_causal=True),
+        tolerance=1e-2,  # The weights are rounded to f16 for the second product.
+    ),
+]
+
+CASES = ORIGIN + FUSED + TENSOR

@@ -45,6 +45,7 @@ int64_t AddWgmma(Emitter& emitter, const Job& job, const Product& product,
   emitter.AddSize("tiles", tiles);
   emitter.AddSize("clusters", clusters);
   emitter.AddSize("steps", CeilDiv(product.sizes.inner, tiling.tile_inner));
+  emitter.Flag("kTuneFence", Tune("FENCE", 1));
   emitter.Constant("kSplits", tiling.splits);
   emitter.Constant("kEarlySteps",
                    std::max(tiling.stages, tiles > clusters ? 0 : Tune("W_EARLY", kEarlySteps)));
@@ -94,6 +95,11 @@ Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) 
   if (tiling.core == Core::kWgmma) {
     kernel.geometry.cluster = tiling.splits;
     kernel.starts_early = true;
+    if (Tune("P", 0))
+      absl::StrAppend(&kernel.geometry.kernel, "_l", job.group.Loads().size(),
+                      product.a.is_strided ? "s" : "g", "_c", tiling.tile_rows / 64,
+                      tiling.tile_columns / 32, tiling.splits, tiling.blocks_per_sm, "_",
+                      tiling.stages);  // TUNE
   }
   return kernel;
 }

@@ -76,7 +76,7 @@ class alignas(1024) Panel {
                   present);
     present = present && at.IsInside(kernel, corner);
     CopyAsync<sizeof(typename Cover::Values), Operand::kRepeats>(
-        At(at.outer, at.inner), kernel.Base(Operand{}) + (present ? index : 0), present);
+        At(at.outer, at.inner), kernel.Base(Operand{}) + index, present);
   }
 
   template <typename Cover>

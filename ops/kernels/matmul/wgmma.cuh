@@ -208,7 +208,7 @@ class WarpgroupMatmul {
     for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
       const Stage& stage = shared_.stages[cursor.stage];
       shared_.filled[cursor.stage].Wait(cursor.lap);
-      if constexpr (kFedBy < Feed::kCopy >> 0) FenceForTensorCores();
+      if constexpr (kFedBy < Feed::kCopy >> 0 && Kernel::kTuneFence) FenceForTensorCores();
       BeginProducts();
 #pragma unroll
       for (int inner = 0; inner < kInner; inner += kInner / 4) {
