@@ -1,43 +1,16 @@
 #include "tests/ops/property/program.h"
 
-#include <memory>
-
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "ops/cpu/device.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/ir/host_tensor.h"
 #include "ops/ir/recorder.h"
 #include "tests/ops/support/tensors.h"
+#include "tests/ops/support/witness.h"
 
 namespace shapevm::test {
 namespace {
-
-// The CPU, noting each region that it is given.
-class Witness final : public Device {
- public:
-  std::string Describe() const override { return cpu_->Describe(); }
-  absl::Status BeginCall(std::optional<void*> stream) override { return cpu_->BeginCall(stream); }
-  absl::Status EndCall() override { return cpu_->EndCall(); }
-  absl::Status Wait() override { return cpu_->Wait(); }
-  absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
-    return cpu_->Allocate(dtype, shape);
-  }
-  absl::StatusOr<Tensor> Import(const Tensor& tensor) override { return cpu_->Import(tensor); }
-  absl::Status Read(const Tensor& tensor, void* to) override { return cpu_->Read(tensor, to); }
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    cases.push_back({region, {inputs.begin(), inputs.end()}});
-    return cpu_->Run(region, inputs, outputs);
-  }
-  DeviceStats Stats() const override { return cpu_->Stats(); }
-
-  std::vector<Case> cases;
-
- private:
-  std::unique_ptr<Device> cpu_ = cpu::MakeDevice(0);
-};
 
 absl::StatusOr<Value> Execute(const Statement& statement, const std::vector<Value>& registers,
                               Recorder& recorder) {
@@ -126,9 +99,10 @@ absl::StatusOr<std::vector<Tensor>> RunProgram(const Program& program, Device& d
 }
 
 absl::StatusOr<std::vector<Case>> RegionsOf(const Program& program) {
-  Witness witness;
+  std::vector<Case> cases;
+  Witness witness(cases, /*computes=*/true);
   RETURN_IF_ERROR(RunProgram(program, witness).status());
-  return witness.cases;
+  return cases;
 }
 
 }  // namespace shapevm::test

@@ -34,7 +34,7 @@ TEST_F(RandomPrograms, MatchTheCpu) {
 
     // The whole call also has the GPU allocate, import and read, with nothing in some tensors.
     if (!std::all_of(regions.begin(), regions.end(), IsExact)) continue;
-    const auto outputs = RunProgram(program, *MakeGpu(limits).value());
+    const auto outputs = RunProgram(program, *MakeGpu({limits}).value());
     ASSERT_TRUE(outputs.ok()) << outputs.status();
     EXPECT_EQ(CheckSameBits(*outputs, RunProgram(program, *cpu::MakeDevice(0)).value()),
               absl::OkStatus());

@@ -1,7 +1,8 @@
 # Cases and their checks, with no need of a GPU.
 shapevm_library(shapevm_test_cases
-  SOURCES bound_elementwise.cc bound_structured.cc bounds.cc region_builder.cc run_case.cc tensors.cc
-  DEPENDS shapevm_cpu)
+  SOURCES bound_elementwise.cc bound_structured.cc bounds.cc region_builder.cc run_case.cc
+          snippet.cc tensors.cc
+  DEPENDS shapevm_cpu shapevm_vm)
 
 shapevm_library(shapevm_test_support
   SOURCES gpu_check.cc

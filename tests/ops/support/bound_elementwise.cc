@@ -86,10 +86,17 @@ Interval AllowLibmError(DType dtype, Interval x) {
   return {nudge(x.low, std::signbit(x.low)), nudge(x.high, !std::signbit(x.high))};
 }
 
+// x == x, which holds for all of an interval or for none of it.
+bool IsNanTest(const Node& node, ScalarOp op) {
+  return op == ScalarOp::kEqual && node.operands[0] == node.operands[1];
+}
+
 void BoundFloatOp(const Node& node, ScalarOp op, Operands operands, Intervals& result) {
   result = HullOfSamples(node, op, operands);
   for (size_t i = 0; i < result.size(); ++i) {
-    if (UsesLibm(op)) result[i] = AllowLibmError(node.dtype, result[i]);
+    const bool is_masked = op == ScalarOp::kExp && operands[0]->intervals[i].high ==
+                                                       -std::numeric_limits<double>::infinity();
+    if (UsesLibm(op) && !is_masked) result[i] = AllowLibmError(node.dtype, result[i]);
     if (!SamplesSuffice(op, operands.front()->intervals[i], operands.back()->intervals[i]) ||
         (!IsFloat(node.dtype) && !result[i].exact())) {
       result[i] = Interval::Unknown();
@@ -113,7 +120,7 @@ void BoundElementwise(const Node& node, Operands operands, Intervals& result) {
     for (size_t i = 0; i < result.size(); ++i) {
       if (!first[i].exact() || std::isnan(first[i].low)) result[i] = Interval::Unknown();
     }
-  } else if (IsFloat(operands[0]->value.dtype)) {
+  } else if (IsFloat(operands[0]->value.dtype) && !IsNanTest(node, op)) {
     BoundFloatOp(node, op, operands, result);
   }
   for (const Bounds* operand : operands) {

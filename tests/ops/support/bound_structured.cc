@@ -26,6 +26,11 @@ double Middle(Interval x) { return x.low < x.high ? x.low / 2 + x.high / 2 : x.l
 double MiddleSize(Interval x) { return Absorbs(x) ? 0 : std::abs(Middle(x)); }
 double Size(Interval x) { return Absorbs(x) ? 0 : std::max(std::abs(x.low), std::abs(x.high)); }
 
+bool HasInfinity(const Bounds* operand) {
+  return std::ranges::any_of(operand->intervals,
+                             [](Interval x) { return std::isinf(x.low) || std::isinf(x.high); });
+}
+
 Combiner* CombinerOf(Node& node) {
   if (auto* reduce = std::get_if<primitive::Reduce>(&node.primitive)) return &reduce->combiner;
   if (auto* scan = std::get_if<primitive::Scan>(&node.primitive)) return &scan->combiner;
@@ -151,24 +156,31 @@ class Rules {
                                          : std::min(Quantum(first), Quantum(last));
   }
 
+  Numbers CountTerms() const {
+    if (!node_.Is<primitive::Matmul>()) return Run([](Interval) { return 1.0; });
+    return Numbers(result_.size(), static_cast<double>(operands_[0]->value.shape().back()));
+  }
+
   // In any order, n terms of total size s are summed to within n * epsilon * s, and exactly if no
   // partial sum needs rounding.
   void BoundSums() {
     const DType dtype = node_.dtype;
     const Numbers middle = Run(Middle);
     const Numbers size = Run(Size);
-    const Numbers middle_size = Run(MiddleSize);
-    const Numbers terms = Run([](Interval) { return 1.0; });
     const double quantum = TermQuantum();
+    const Numbers middle_size = quantum > 0 ? size : Run(MiddleSize);
+    const Numbers terms = CountTerms();
+    // In a matmul, an infinity may meet a factor whose sign is in doubt.
+    const bool doubtful = quantum == 0 && node_.Is<primitive::Matmul>() &&
+                          std::ranges::any_of(operands_, HasInfinity);
     for (size_t i = 0; i < result_.size(); ++i) {
       if (!(size[i] < Largest(dtype) / 2)) {
         result_[i] = Interval::Unknown();
       } else if (!std::isfinite(middle[i])) {
-        // In a matmul, an infinity may meet a factor whose sign is in doubt.
-        const bool doubtful = quantum == 0 && node_.Is<primitive::Matmul>();
         result_[i] = doubtful ? Interval::Unknown() : Interval{middle[i], middle[i]};
       } else {
-        const bool exact = quantum >= Smallest(dtype) && size[i] * Epsilon(dtype) < quantum;
+        const bool exact = (size[i] == 0 && !node_.Is<primitive::Matmul>()) ||
+                           (quantum >= Smallest(dtype) && size[i] * Epsilon(dtype) < quantum);
         const double rounding = (terms[i] + 1) * (Epsilon(dtype) * size[i] + Smallest(dtype));
         const double radius = exact ? 0 : size[i] - middle_size[i] + rounding;
         // A sum may start from 0 or from its first term, which leaves a zero's sign open.

@@ -21,6 +21,20 @@ double Round(DType dtype, double value) {
   return IsHalf(dtype) ? cpu::WidenHalf(dtype, cpu::RoundToHalf(dtype, single)) : single;
 }
 
+// The error of rounding is bounded rather than computed, since attention rounds its weights before
+// it has divided them by their total.
+Bounds AllowRounding(Bounds factors, DType type) {
+  const auto fits = [&](Interval x) { return x.exact() && Round(type, x.low) == x.low; };
+  if (std::ranges::all_of(factors.intervals, fits)) return factors;
+  const double relative = type == DType::kF16 ? 0x1p-11 : 0x1p-8;
+  const auto error = [&](double value) { return std::max(relative * std::abs(value), 0x1p-25); };
+  for (Interval& x : factors.intervals) {
+    if (!std::isfinite(x.low + x.high) || (x.low == 0 && x.high == 0)) continue;
+    x = {x.low - error(x.low), x.high + error(x.high)};
+  }
+  return factors;
+}
+
 }  // namespace
 
 bool Interval::exact() const { return !Below(low, high); }
@@ -54,7 +68,8 @@ int64_t Bounds::CountUnknown() const {
 }
 
 absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earlier,
-                                 absl::Span<const Tensor> inputs) {
+                                 absl::Span<const Tensor> inputs,
+                                 std::optional<DType> factor_type) {
   if (const auto* input = node.As<primitive::Input>()) return Bounds::Exactly(inputs[input->index]);
 
   std::vector<const Bounds*> operands;
@@ -69,6 +84,10 @@ absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earl
 
   if (node.Is<primitive::Elementwise>()) {
     BoundElementwise(node, operands, bounds.intervals);
+  } else if (node.Is<primitive::Matmul>() && factor_type) {
+    const Bounds a = AllowRounding(*operands[0], *factor_type);
+    const Bounds b = AllowRounding(*operands[1], *factor_type);
+    BoundStructured(node, {&a, &b}, bounds.intervals);
   } else {
     BoundStructured(node, operands, bounds.intervals);
   }
@@ -82,11 +101,20 @@ absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earl
 }
 
 absl::StatusOr<std::vector<Bounds>> BoundOutputs(const Region& region,
-                                                 absl::Span<const Tensor> inputs) {
+                                                 absl::Span<const Tensor> inputs,
+                                                 std::optional<DType> factor_type) {
+  std::vector<int> uses(region.nodes().size());
+  for (const NodeId id : region.outputs()) ++uses[id];
+  for (const Node& node : region.nodes()) {
+    for (const NodeId id : node.operands) ++uses[id];
+  }
   std::vector<Bounds> all;
   for (const Node& node : region.nodes()) {
-    ASSIGN_OR_RETURN(Bounds bounds, BoundNode(node, all, inputs));
+    ASSIGN_OR_RETURN(Bounds bounds, BoundNode(node, all, inputs, factor_type));
     all.push_back(std::move(bounds));
+    for (const NodeId id : node.operands) {
+      if (--uses[id] == 0) all[id] = {};
+    }
   }
   std::vector<Bounds> outputs;
   for (const NodeId id : region.outputs()) outputs.push_back(all[id]);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -58,10 +59,13 @@ struct Bounds {
 };
 
 // `earlier` has the bounds of the nodes before this one. Fails where the CPU does.
+// `factor_type` grants a fourth liberty: a matmul may round its operands to that type's precision.
 absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earlier,
-                                 absl::Span<const Tensor> inputs);
+                                 absl::Span<const Tensor> inputs,
+                                 std::optional<DType> factor_type = {});
 
 absl::StatusOr<std::vector<Bounds>> BoundOutputs(const Region& region,
-                                                 absl::Span<const Tensor> inputs);
+                                                 absl::Span<const Tensor> inputs,
+                                                 std::optional<DType> factor_type = {});
 
 }  // namespace shapevm::test

@@ -23,9 +23,9 @@ bool DependsOnTiming(const Node& node) {
          (scatter->combiner == Combiner::kSum || scatter->combiner == Combiner::kProduct);
 }
 
-absl::Status Check(const Case& test_case, const jit::Limits& limits) {
+absl::Status Check(const Case& test_case, absl::Span<const Bounds> bounds,
+                   const jit::Limits& limits) {
   const Region& region = *test_case.region;
-  ASSIGN_OR_RETURN(const std::vector<Bounds> bounds, BoundOutputs(region, test_case.inputs));
   const bool repeatable =
       std::none_of(region.nodes().begin(), region.nodes().end(), DependsOnTiming);
 
@@ -39,12 +39,13 @@ absl::Status Check(const Case& test_case, const jit::Limits& limits) {
     return CheckWithinBounds(outputs, bounds);
   };
 
-  ASSIGN_OR_RETURN(const auto exact, MakeGpu(limits, KernelForm::kExact));
+  ASSIGN_OR_RETURN(const auto exact, MakeGpu({limits, test_case.precision, KernelForm::kExact}));
   Runner exact_runner(*exact, test_case);
   for (int run = 1; run <= kExactRuns; ++run) {
     RETURN_IF_ERROR(Annotate(check_run(exact_runner), absl::StrCat("exact form, run ", run)));
   }
-  ASSIGN_OR_RETURN(const auto general, MakeGpu(limits, KernelForm::kGeneral));
+  ASSIGN_OR_RETURN(const auto general,
+                   MakeGpu({limits, test_case.precision, KernelForm::kGeneral}));
   Runner general_runner(*general, test_case);
   return Annotate(check_run(general_runner), "general form");
 }
@@ -66,19 +67,26 @@ void GpuTest::SetUp() {
   ASSERT_TRUE(context.ok()) << context.status();
 }
 
-absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const jit::Limits& limits, KernelForm form) {
-  RuntimeOptions options;
-  options.plan.limits = limits;
-  options.plan.form = form;
+absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options) {
+  RuntimeOptions runtime_options;
+  runtime_options.plan = options;
   if (std::getenv("SHAPEVM_CACHE_DIR") == nullptr) {
-    options.kernels.cache.directory = SHAPEVM_TEST_CACHE_DIR;
+    runtime_options.kernels.cache.directory = SHAPEVM_TEST_CACHE_DIR;
   }
-  ASSIGN_OR_RETURN(auto runtime, Runtime::Create(std::move(options)));
+  ASSIGN_OR_RETURN(auto runtime, Runtime::Create(std::move(runtime_options)));
   return MakeCudaDevice(std::move(runtime), /*memory_limit=*/0);
 }
 
 testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits) {
-  const absl::Status status = Check(WithInputs(test_case), limits);
+  const Case filled = WithInputs(test_case);
+  const auto bounds = BoundOutputs(*filled.region, filled.inputs, filled.factor_type);
+  if (!bounds.ok()) return testing::AssertionFailure() << "on the CPU: " << bounds.status();
+  return MatchesBounds(filled, *bounds, limits);
+}
+
+testing::AssertionResult MatchesBounds(const Case& test_case, absl::Span<const Bounds> bounds,
+                                       const jit::Limits& limits) {
+  const absl::Status status = Check(test_case, bounds, limits);
   if (status.ok()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << status.message() << "\n"
                                      << Describe(limits) << "\n"

@@ -8,6 +8,7 @@
 #include "jit/target.h"
 #include "ops/ir/device.h"
 #include "ops/plan/options.h"
+#include "tests/ops/support/bounds.h"
 #include "tests/ops/support/region_builder.h"
 
 namespace shapevm::test {
@@ -20,13 +21,16 @@ class GpuTest : public testing::Test {
 
 // A device with a runtime of its own. Its disk cache is in the build folder, unless
 // SHAPEVM_CACHE_DIR names another.
-absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const jit::Limits& limits = {},
-                                                KernelForm form = KernelForm::kExact);
+absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options = {});
 
 // Runs the case three times with exact kernels, so that a graph is replayed, and once with general
 // ones. Every result must lie within the case's bounds, and all must have the same bits. A failure
 // shows the limits and the region.
 testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits = {});
+
+// The same, with bounds that several cases share.
+testing::AssertionResult MatchesBounds(const Case& test_case, absl::Span<const Bounds> bounds,
+                                       const jit::Limits& limits = {});
 
 // A grid of 7 by 3 by 2, blocks of 64 threads, and 16 KB of shared memory.
 jit::Limits LowLimits();

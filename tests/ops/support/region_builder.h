@@ -7,8 +7,10 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
+#include "ops/fuse/precision.h"
 #include "ops/ir/region.h"
 #include "ops/ir/tensor.h"
 
@@ -21,6 +23,9 @@ struct Case {
 
   // From an output to the input, of the same type and shape, whose memory it takes.
   std::map<int, int> ties;
+
+  Precision precision = Precision::kExact;
+  std::optional<DType> factor_type;  // As in BoundNode.
 };
 
 class RegionBuilder;

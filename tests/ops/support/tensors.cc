@@ -119,6 +119,22 @@ Tensor RandomIndices(Random& random, const Shape& shape, int64_t low, int64_t hi
   return tensor;
 }
 
+Tensor MarkConstant(Tensor tensor, bool constant) {
+  auto* marked = new Buffer(*tensor.buffer);
+  marked->constant = constant;
+  tensor.buffer.reset(marked, [owner = tensor.buffer](const Buffer* buffer) { delete buffer; });
+  return tensor;
+}
+
+Tensor Unaligned(const Tensor& tensor) {
+  Tensor result = cpu::Allocate(tensor.dtype, {tensor.count() + 1}).value();
+  std::memset(result.data(), 0xff, SizeOf(tensor.dtype));
+  result.view = View::Contiguous(tensor.shape());
+  result.view.offset = 1;
+  cpu::Copy(tensor, result);
+  return result;
+}
+
 Tensor WithRandomView(Random& random, const Tensor& tensor) {
   const Shape& shape = tensor.shape();
   Dims order = random.Permutation(std::ssize(shape));

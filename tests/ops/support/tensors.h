@@ -61,6 +61,12 @@ Tensor RandomTensor(Random& random, DType dtype, const Shape& shape, Fill fill);
 // i64 elements from `low` to `high`.
 Tensor RandomIndices(Random& random, const Shape& shape, int64_t low, int64_t high);
 
+// The same memory, marked as a module's constant or as not being one.
+Tensor MarkConstant(Tensor tensor, bool constant = true);
+
+// The same elements, one place past an aligned address.
+Tensor Unaligned(const Tensor& tensor);
+
 // The same elements in another buffer, with any of: reordered axes, gaps, negative strides and an
 // offset that spoils alignment.
 Tensor WithRandomView(Random& random, const Tensor& tensor);

@@ -1,0 +1,366 @@
+#include "tests/ops/property/layers.h"
+
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
+
+namespace shapevm::test {
+namespace {
+
+using absl::StrCat;
+using absl::Substitute;
+
+enum Option : uint8_t {
+  kPlain = 0,
+  kSmall = 1,
+  kTf32 = 2,
+  kHalf = 4,
+  kUnaligned = 8,
+  kLowLimits = 16,
+  kGpu = 32,
+  kLarge = kSmall | kGpu,
+};
+
+class Table {
+ public:
+  // "T" in the snippet stands for `type`.
+  void Add(const std::string& name, const std::string& type, Snippet snippet,
+           int options = kPlain) {
+    absl::StrReplaceAll({{"T", type}}, &snippet.inputs);
+    absl::StrReplaceAll({{"T", type}}, &snippet.statements);
+    const auto has = [&](Option option) { return (options & option) != 0; };
+    const Precision precision = has(kTf32)   ? Precision::kTf32
+                                : has(kHalf) ? Precision::kF16
+                                             : Precision::kExact;
+    layers.push_back({StrCat(name, "_", type, has(kTf32) ? "_as_tf32" : "",
+                             has(kHalf) ? "_as_f16" : "", has(kUnaligned) ? "_unaligned" : ""),
+                      std::move(snippet), has(kSmall) ? Fill::kSmall : Fill::kAny, precision,
+                      has(kUnaligned), has(kLowLimits), has(kGpu)});
+  }
+
+  std::vector<Layer> layers;
+};
+
+// Matmuls.
+
+constexpr char kBiasGelu[] = "p = mul(p, T 0.0625); p = add(p, wb); y = gelu(p)";
+constexpr char kResidual[] = "p = add(p, wb); y = add(p, r)";
+constexpr char kTransposed[] = "p = add(p, wb); y = transpose(p)";
+
+// Each letter of `layout` says whether an operand lies by rows or by columns. The epilogue turns
+// the product p into y, with a bias wb and a residual r at hand.
+Snippet Matmul(int m, int n, int k, absl::string_view layout = "rr",
+               absl::string_view epilogue = "y = p") {
+  const auto matrix = [](char order, int rows, int columns) {
+    return order == 'r' ? StrCat(rows, ",", columns) : StrCat(columns, ",", rows);
+  };
+  return {Substitute("x: T[$0], w: T[$1], wb: T[$3], r: T[$2,$3]", matrix(layout[0], m, k),
+                     matrix(layout[1], k, n), m, n),
+          StrCat(layout[0] == 'c' ? "x = transpose(x);" : "",
+                 layout[1] == 'c' ? "w = transpose(w);" : "", "p = matmul(x, w);", epilogue)};
+}
+
+void AddMatmuls(Table& table) {
+  for (const std::string layout : {"rr", "rc", "cr", "cc"}) {
+    const std::string name = "Matmul_" + layout;
+    table.Add(name, "f16", Matmul(136, 72, 200, layout));
+    table.Add(name, "bf16", Matmul(136, 96, 200, layout), kGpu);
+    table.Add(name, "f32", Matmul(72, 40, 52, layout), layout == "cc" ? kPlain : kGpu);
+    table.Add(name, "f32", Matmul(72, 96, 100, layout), kTf32 | (layout == "cr" ? kPlain : kGpu));
+    table.Add(name + "_odd", "f16", Matmul(131, 67, 149, layout), kGpu);
+    table.Add(name + "_odd", "f32", Matmul(131, 67, 149, layout), kTf32 | kGpu);
+    table.Add(name, "f16", Matmul(136, 72, 200, layout), kUnaligned | kGpu);
+  }
+  table.Add("Matmul_odd", "bf16", Matmul(67, 35, 77, "rc", kResidual));
+  table.Add("Matmul_odd", "f32", Matmul(67, 35, 37, "rr", kResidual), kLowLimits);
+  table.Add("Matmul_odd", "f64", Matmul(35, 21, 19));
+  table.Add("Matmul_odd", "i32", Matmul(35, 21, 19));
+  table.Add("Matmul_residual", "f16", Matmul(72, 64, 72, "rr", kResidual), kUnaligned);
+  table.Add("Matmul_residual", "f32", Matmul(72, 64, 72, "rc", kResidual), kTf32);
+  table.Add("Matmul_residual", "f32", Matmul(72, 64, 72, "rr", kResidual),
+            kUnaligned | kTf32 | kGpu);
+  table.Add("Matmul_residual", "f32", Matmul(72, 64, 72, "rr", kResidual), kHalf);
+  table.Add("Matmul_gelu", "f16", Matmul(72, 160, 136, "rr", kBiasGelu), kLowLimits);
+  table.Add("Matmul_transposed", "f16", Matmul(72, 40, 72, "rr", kTransposed));
+  table.Add("Matmul_transposed", "f32", Matmul(72, 40, 72, "rc", kTransposed), kGpu);
+  table.Add("Matmul_two_rows", "f16", Matmul(2, 200, 136, "rc", kResidual), kGpu);
+  table.Add("Matmul_short", "f16", Matmul(200, 72, 3), kGpu);
+  table.Add("Matmul_split", "f16", Matmul(24, 40, 4096, "rr", kResidual), kSmall);
+  table.Add("Matmul_split", "f32", Matmul(24, 40, 1024, "rc", kResidual), kSmall);
+  table.Add("Matmul_split", "f32", Matmul(70, 130, 2048, "rr", kResidual), kTf32 | kLarge);
+  table.Add("Matmul_split_odd", "f16", Matmul(70, 45, 3001, "rc", kBiasGelu), kLarge);
+  table.Add("Matmul_split_rounded", "f16", Matmul(128, 768, 3072, "rr", kResidual), kGpu);
+
+  const Snippet batches = {"x: T[2,3,40,72], w: T[2,3,72,24]", "y = matmul(x, w)"};
+  const Snippet shared = {
+      "x: T[2,1,40,72], w: T[3,32,72]",
+      "w = transpose(w, [0,2,1]); p = matmul(x, w); y = transpose(p, [0,2,1,3])"};
+  table.Add("Matmul_batches", "f16", batches, kGpu);
+  table.Add("Matmul_batches", "f32", batches);
+  table.Add("Matmul_shared_batches", "f16", shared);
+  table.Add("Matmul_shared_batches", "f32", shared, kTf32 | kGpu);
+  table.Add("Matmul_dequantized", "f16",
+            {"x: T[40,72], w: i8[72,48], ws: T[48]",
+             "w = cast(w, to=T); w = mul(w, ws); y = matmul(x, w)"},
+            kSmall);
+
+  // On an H100, these sizes reach each height and width of tile, and several tiles in a block.
+  constexpr std::array<std::array<int, 3>, 12> kSizes = {{{128, 3072, 768},
+                                                          {128, 768, 3072},
+                                                          {197, 2304, 768},
+                                                          {512, 1536, 384},
+                                                          {1024, 1024, 1024},
+                                                          {1536, 1536, 512},
+                                                          {2048, 1536, 1024},
+                                                          {4096, 768, 768},
+                                                          {3072, 2048, 1024},
+                                                          {4096, 4096, 1024},
+                                                          {3001, 1003, 520},
+                                                          {50000, 64, 64}}};
+  for (const auto& [m, n, k] : kSizes) {
+    table.Add(Substitute("Matmul_$0x$1x$2", m, n, k), "f16", Matmul(m, n, k), kLarge);
+  }
+  table.Add("Matmul_large_gelu", "f16", Matmul(4096, 1536, 768, "rr", kBiasGelu), kLarge);
+  table.Add("Matmul_large_residual", "bf16", Matmul(4096, 768, 1536, "rc", kResidual), kLarge);
+  table.Add("Matmul_large_transposed", "f16", Matmul(2048, 2048, 256, "cr", kTransposed), kLarge);
+  for (const int options : {kPlain, kTf32, kHalf}) {
+    table.Add("Matmul_large", "f32", Matmul(2048, 2304, 520, "rr", kResidual), options | kLarge);
+  }
+}
+
+void AddVectors(Table& table) {
+  const auto normed = [](absl::string_view norm) -> Snippet {
+    return {"x: T[1,1,136], r: T[1,1,136], wn: T[136], w: T[136,72]",
+            StrCat("h = add(x, r); n = ", norm, "(h, wn); y = matmul(n, w)"), "y, h"};
+  };
+  table.Add("Vector", "f16", Matmul(1, 200, 136, "rr", kResidual));
+  table.Add("Vector_odd", "f32", Matmul(3, 67, 149, "rc", kBiasGelu));
+  table.Add("Vector_on_the_right", "bf16", Matmul(200, 1, 136), kGpu);
+  table.Add("Vector_large", "f16", Matmul(1, 4096, 4096), kLarge);
+  table.Add("Vector_after_rms_norm", "f16", normed("rms_norm"));
+  table.Add("Vector_after_layer_norm", "f32", normed("layer_norm"));
+}
+
+void AddSiblings(Table& table) {
+  const auto projections = [](int rows, int width, int narrow) -> Snippet {
+    return {Substitute("x: T[1,$0,$1], wq: T[$1,$1], wk: T[$1,$2], wv: T[$1,$2], "
+                       "wqb: T[$1], wkb: T[$2], wvb: T[$2]",
+                       rows, width, narrow),
+            "q = matmul(x, wq); k = matmul(x, wk); v = matmul(x, wv);"
+            "q = add(q, wqb); k = add(wkb, k); v = add(v, wvb)",
+            "q, k, v"};
+  };
+  const auto gated = [](int rows, int width, int hidden) -> Snippet {
+    return {Substitute("x: T[$0,$1], wn: T[$1], wg: T[$1,$2], wu: T[$1,$2]", rows, width, hidden),
+            "x = rms_norm(x, wn); g = matmul(x, wg); u = matmul(x, wu); g = mul(g, T 0.0625);"
+            "g = swish(g); y = mul(g, u)"};
+  };
+  table.Add("Projections", "f16", projections(40, 96, 72));
+  table.Add("Projections", "f32", projections(40, 96, 67), kGpu);
+  table.Add("Projections_of_a_vector", "f16", projections(1, 96, 72), kGpu);
+  table.Add("Projections_large", "f16", projections(1024, 768, 768), kLarge);
+  table.Add("Twins", "f16", gated(40, 72, 104));
+  table.Add("Twins_odd", "f16", gated(37, 75, 45), kGpu);
+  table.Add("Twins_odd", "f32", gated(21, 37, 45));
+  table.Add("Twins", "f32", gated(40, 72, 104), kTf32 | kGpu);
+  table.Add("Twins", "f32", gated(40, 72, 104), kHalf | kGpu);
+  table.Add("Twins_of_a_vector", "f16", gated(1, 72, 104));
+  table.Add("Twins_split", "f16", gated(8, 2048, 64), kLarge);
+  table.Add("Twins_large", "bf16", gated(1024, 576, 1536), kLarge);
+}
+
+// Convolutions.
+
+Snippet Conv(absl::string_view image, int filters, absl::string_view window,
+             absl::string_view attributes) {
+  return {Substitute("x: T[$0], w: T[$1,$2], wb: T[$1]", image, filters, window),
+          Substitute("p = conv(x, w, wb, $0); y = relu(p)", attributes)};
+}
+
+Snippet ChannelsLast(Snippet snippet) {
+  snippet.statements =
+      StrCat("x = transpose(x, [0,3,1,2]);", snippet.statements, "; y = transpose(y, [0,2,3,1])");
+  return snippet;
+}
+
+void AddConvolutions(Table& table) {
+  constexpr char kSame[] = "pads=[1,1,1,1]";
+  constexpr char kStem[] = "strides=[2,2], pads=[3,3,3,3]";
+  const auto block = [](int batch, int channels, int size) -> Snippet {
+    return {Substitute("x: T[$0,$1,$2,$2], w1: T[$1,$1,1,1], w2: T[$1,$1,3,3], wb: T[$1], "
+                       "ws: T[$1], wm: T[$1]",
+                       batch, channels, size),
+            "h = conv(x, w1); v = abs(wm); h = batch_norm(h, ws, wb, wm, v, epsilon=1.0);"
+            "h = relu(h); h = conv(h, w2, wb, pads=[1,1,1,1]); h = add(h, x); y = relu(h)"};
+  };
+  table.Add("Conv_stem", "f16", Conv("1,3,22,26", 16, "3,7,7", kStem));
+  table.Add("Conv_stem", "f32", Conv("2,3,21,19", 16, "3,7,7", kStem), kGpu);
+  table.Add("Conv_patches", "f16", Conv("2,3,32,24", 24, "3,8,8", "strides=[8,8]"));
+  table.Add("Conv_3x3", "f16", Conv("2,16,9,7", 24, "16,3,3", kSame), kGpu);
+  table.Add("Conv_3x3", "f32", Conv("2,5,9,7", 11, "5,3,3", kSame));
+  table.Add("Conv_3x3", "f32", Conv("2,16,9,7", 24, "16,3,3", kSame), kTf32 | kGpu);
+  table.Add("Conv_3x3", "f32", Conv("2,16,9,7", 24, "16,3,3", kSame), kHalf);
+  table.Add("Conv_3x3_odd", "bf16", Conv("2,5,9,7", 11, "5,3,3", kSame), kUnaligned | kGpu);
+  table.Add("Conv_channels_last", "f16",
+            ChannelsLast(Conv("2,11,9,64", 24, "64,3,3", "strides=[2,2], pads=[1,1,1,1]")), kSmall);
+  table.Add("Conv_1x1", "f16", Conv("2,24,7,7", 40, "24,1,1", "groups=1"), kGpu);
+  table.Add("Conv_1x1_strided", "f16",
+            ChannelsLast(Conv("2,8,8,64", 40, "64,1,1", "strides=[2,2]")), kGpu);
+  table.Add("Conv_depthwise", "f16", Conv("2,24,9,7", 24, "1,3,3", "groups=24, pads=[1,1,1,1]"));
+  table.Add("Conv_groups", "f16",
+            Conv("2,24,9,7", 48, "8,3,3", "groups=3, dilations=[2,1], pads=[2,0,1,1]"));
+  table.Add("Conv_1d", "f16", Conv("2,16,50", 24, "16,3", "strides=[2], pads=[1,1]"), kGpu);
+  table.Add("Conv_3d", "f16", Conv("1,8,5,6,7", 16, "8,3,3,3", "padding=same_upper"), kGpu);
+  table.Add("Conv_transposed", "f16",
+            {"x: T[2,16,5,6], w: T[16,24,4,4]",
+             "y = conv_transpose(x, w, strides=[2,2], pads=[1,1,1,1])"},
+            kGpu);
+  table.Add("Conv_block", "f16", block(1, 16, 7), kSmall);
+  table.Add("Conv_large_block", "f16", block(4, 64, 56), kLarge);
+  table.Add("Conv_large_stem", "f16", Conv("4,3,224,224", 64, "3,7,7", kStem), kLarge);
+  table.Add("Conv_large_patches", "f16", Conv("1,3,224,224", 768, "3,16,16", "strides=[16,16]"),
+            kLarge);
+  table.Add("Conv_large", "f16", ChannelsLast(Conv("32,28,28,128", 128, "128,3,3", kSame)), kLarge);
+  table.Add("Conv_deep", "f16", ChannelsLast(Conv("1,7,7,512", 512, "512,3,3", kSame)), kLarge);
+}
+
+// Attention.
+
+struct Heads {
+  int queries;
+  int keys;
+  int size;
+  int heads = 2;
+  int key_heads = heads;
+  int batch = 1;
+
+  // With a bool mask and an additive one.
+  std::string Inputs() const {
+    return Substitute(
+        "q: T[$5,$3,$0,$2], wk: T[$5,$4,$1,$2], wv: T[$5,$4,$1,$2], "
+        "seen: bool[$5,1,$0,$1], bias: T[$3,$0,$1], alive: bool[$0,1]",
+        queries, keys, size, heads, key_heads, batch);
+  }
+};
+
+Snippet Attention(const Heads& heads, absl::string_view rest = "", absl::string_view before = "") {
+  return {heads.Inputs(), StrCat(before, "; y = attention(q, wk, wv", rest, ")")};
+}
+
+// As exporters spell it. `scores` turns the product s into scores, and `weights` follows softmax.
+Snippet Decomposed(const Heads& heads, absl::string_view scores, absl::string_view weights = "",
+                   absl::string_view before = "") {
+  return {heads.Inputs(), StrCat("k = transpose(wk, [0,1,3,2]);", before, "; s = matmul(q, k);",
+                                 scores, "; p = softmax(s);", weights, "; y = matmul(p, wv)")};
+}
+
+void AddAttention(Table& table) {
+  constexpr char kCausal[] = ", causal=1";
+  constexpr char kHideRows[] = "seen = and(seen, alive)";
+  for (const int size : {32, 40, 64, 80, 128, 256}) {
+    for (const int keys : {1, 37, 128, 200, 1000}) {
+      const bool emulated =
+          (size == 32 && keys == 1) || (size == 80 && keys == 128) || (size == 256 && keys == 37);
+      table.Add(Substitute("Attention_$0_keys_of_$1", keys, size), "f16",
+                Attention({70, keys, size}), emulated ? kSmall : kLarge);
+    }
+  }
+  table.Add("Attention_causal", "f16", Attention({200, 200, 32, 1}, kCausal), kSmall | kLowLimits);
+  table.Add("Attention_causal", "bf16", Attention({300, 300, 128}, kCausal), kLarge);
+  table.Add("Attention_causal", "f32", Attention({37, 37, 32}, kCausal), kLarge);
+  table.Add("Attention_causal", "f32", Attention({37, 37, 32}, kCausal), kHalf | kSmall);
+  table.Add("Attention_window", "f16", Attention({300, 300, 64}, ", causal=1, left_window=50"),
+            kLarge);
+  table.Add("Attention_softcap", "f16", Attention({70, 70, 64}, ", softcap=2.0"), kLarge);
+  table.Add("Attention_additive", "bf16", Attention({37, 200, 64}, ", bias"), kSmall);
+  table.Add("Attention_additive", "f16", Attention({37, 37, 33}, ", bias"), kUnaligned | kLarge);
+  table.Add("Attention_masked_rows", "f16", Attention({37, 37, 40}, ", seen", kHideRows), kSmall);
+  table.Add("Attention_masked_rows_split", "f16", Attention({9, 1000, 64}, ", seen", kHideRows),
+            kLarge);
+  table.Add("Attention_grouped", "f16", Attention({21, 37, 32, 6, 2, 2}, ", seen, causal=1"),
+            kSmall);
+  table.Add("Attention_decode", "f16", Attention({1, 1000, 64, 6, 2}, ", seen"), kSmall);
+  table.Add("Attention_decode", "bf16", Attention({1, 4096, 128, 32, 8, 2}), kLarge);
+  table.Add("Attention_large", "f16", Attention({300, 300, 64, 12, 12, 4}, ", seen"), kLarge);
+  table.Add("Attention_large_causal", "f16", Attention({384, 384, 128, 11, 11, 4}, kCausal),
+            kLarge);
+  table.Add("Attention_large_heads", "f16", Attention({128, 260, 256, 33, 33, 4}), kLarge);
+  table.Add("Attention_packed_heads", "f16",
+            {"x: T[2,37,288]",
+             "q, k, v = split(x, axis=2);"
+             "y = attention(q, k, v, query_heads=3, key_heads=3)"},
+            kLarge);
+
+  constexpr char kScaleFirst[] = "q = mul(q, T 0.5); k = mul(k, T 0.25)";
+  constexpr char kHide[] = "seen = and(seen, alive); m = where(seen, T 0, T -inf); s = add(s, m)";
+  constexpr char kGuard[] = "n = isnan(p); p = where(n, T 0, p)";
+  table.Add("Exported_eager", "f16",
+            Decomposed({37, 70, 64}, "s = div(s, T 8); s = add(s, bias); s = cast(s, to=f32)",
+                       "p = cast(p, to=T)"),
+            kSmall);
+  table.Add("Exported_guarded", "f16", Decomposed({37, 37, 32}, kHide, kGuard, kScaleFirst),
+            kSmall);
+  table.Add("Exported_guarded", "f32", Decomposed({37, 128, 64}, kHide, kGuard, kScaleFirst),
+            kHalf | kLarge);
+  table.Add("Exported_guarded_split", "f16", Decomposed({5, 600, 64}, kHide, kGuard, kScaleFirst),
+            kLarge);
+  table.Add("Exported_unguarded", "f16", Decomposed({37, 37, 32}, kHide, "", kScaleFirst), kLarge);
+  table.Add("Exported_lowest", "f16",
+            Decomposed({70, 200, 64},
+                       "s = mul(s, T 0.125); seen = and(seen, alive);"
+                       "s = where(seen, s, T -65504)"),
+            kLarge);
+}
+
+// One token's step, with the cache updated in place.
+void AddCaches(Table& table) {
+  const auto step = [](int length, int position, absl::string_view update) -> Snippet {
+    return {Substitute("q: T[1,6,1,64], k: T[1,2,1,64], v: T[1,2,1,64], keys: T[1,2,$0,64], "
+                       "values: T[1,2,$0,64], at: i64[1] = [$1]",
+                       length, position),
+            StrCat(absl::StrReplaceAll(update, {{"<cache>", "keys"}, {"<new>", "k"}}), ";",
+                   absl::StrReplaceAll(update, {{"<cache>", "values"}, {"<new>", "v"}}),
+                   "; count = add(at, 1); y = attention(q, keys, values, _, _, _, count)"),
+            "y, keys, values"};
+  };
+  constexpr char kDirect[] = "<cache> = tensor_scatter(<cache>, <new>, at)";
+  constexpr char kExported[] =
+      "c = transpose(<cache>, [2,1,0,3]); n = transpose(<new>, [2,1,0,3]); i = unsqueeze(at, [1]);"
+      "c = scatter_nd(c, i, n); <cache> = transpose(c, [2,1,0,3])";
+  table.Add("Cache", "f16", step(40, 17, kDirect), kSmall);
+  table.Add("Cache_exported", "f16", step(512, 130, kExported), kSmall);
+  table.Add("Cache_exported", "f32", step(40, 39, kExported), kLarge);
+  table.Add("Cache_first_token", "f16", step(1024, 0, kDirect), kLarge);
+  table.Add("Cache_read_before_its_update", "f16",
+            {"cache: T[2,40,64], k: T[2,1,64], w: T[64,24], at: i64[2] = [3, 39]",
+             "old = cache; cache = tensor_scatter(cache, k, at); y = matmul(old, w)", "y, cache"});
+}
+
+}  // namespace
+
+Case Layer::Make() const {
+  Case result = Record(snippet, fill);
+  result.precision = precision;
+  result.unaligned_outputs = unaligned;
+  for (Tensor& input : result.inputs) {
+    if (unaligned) input = MarkConstant(Unaligned(input), input.buffer->constant);
+    if (IsHalf(input.dtype)) result.factor_type = input.dtype;
+  }
+  if (precision != Precision::kExact) result.factor_type = DType::kF16;  // tf32 has as many digits.
+  return result;
+}
+
+std::vector<Layer> Layers() {
+  Table table;
+  AddMatmuls(table);
+  AddVectors(table);
+  AddSiblings(table);
+  AddConvolutions(table);
+  AddAttention(table);
+  AddCaches(table);
+  return table.layers;
+}
+
+}  // namespace shapevm::test
