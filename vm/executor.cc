@@ -81,7 +81,22 @@ class Executor::State {
     const auto on_host = [](const Tensor& result) { return !result.buffer->on_device; };
     if (options.wait || std::ranges::any_of(results, on_host)) status = WaitAfter(status);
     RETURN_IF_ERROR(status);
+    if (prepared != nullptr && prepared->read_in_place() && outputs_.in_place()) {
+      repeatable_ = prepared;
+    }
     return results;
+  }
+
+  absl::Status Repeat(const CallOptions& options) {
+    if (!can_repeat()) return absl::FailedPreconditionError("there is no call to repeat");
+    RETURN_IF_ERROR(CheckInterrupt(options));
+    ++stats_.calls;
+    const absl::Status status = WithinCall(options, [&]() -> absl::Status {
+      RETURN_IF_ERROR(repeatable_->RunAgain(*device_));
+      ++stats_.replays;
+      return absl::OkStatus();
+    });
+    return options.wait ? WaitAfter(status) : status;
   }
 
   absl::StatusOr<std::vector<TensorType>> InferOutputs(int index, absl::Span<const Tensor> inputs,
@@ -102,6 +117,7 @@ class Executor::State {
     return types;
   }
 
+  bool can_repeat() const { return repeatable_ != nullptr; }
   const Module& module() const { return *module_; }
   Device& device() const { return *device_; }
   ExecutorStats stats() const { return stats_; }
@@ -110,6 +126,7 @@ class Executor::State {
   // Checks the request, and leaves its signature in `signature_`. Null if it has no replay.
   absl::StatusOr<PreparedCall*> LookUp(int index, absl::Span<const Tensor> inputs,
                                        const CallOptions& options) {
+    repeatable_ = nullptr;
     if (index < 0 || index >= module_->functions().size()) {
       return Invalid("function ", index, " does not exist: there are ",
                      module_->functions().size());
@@ -191,6 +208,7 @@ class Executor::State {
   Outputs outputs_;
   ReplayCache replays_;
   ReplayCache::Signature signature_;
+  const PreparedCall* repeatable_ = nullptr;
   ExecutorStats stats_;
 };
 
@@ -211,6 +229,8 @@ absl::StatusOr<std::vector<TensorType>> Executor::InferOutputs(int function,
   return state_->InferOutputs(function, inputs, options);
 }
 
+bool Executor::can_repeat() const { return state_->can_repeat(); }
+absl::Status Executor::Repeat(const CallOptions& options) { return state_->Repeat(options); }
 absl::Status Executor::Wait() { return state_->device().Wait(); }
 const Module& Executor::module() const { return state_->module(); }
 const Device& Executor::device() const { return state_->device(); }

@@ -34,6 +34,14 @@ class Executor {
                                            absl::Span<const Destination> destinations = {},
                                            const CallOptions& options = {});
 
+  // Whether the latest request was a Call that can be repeated: a replay that succeeded, and that
+  // read and wrote only the caller's memory, where it lay.
+  bool can_repeat() const;
+
+  // That call again, with none of its checks and look-ups. The executor has not kept its Buffers
+  // alive: the caller must have.
+  absl::Status Repeat(const CallOptions& options = {});
+
   // What Call would return for these inputs, for sizing buffers. It runs only the work that a shape
   // or a branch depends on, which for most programs is none.
   absl::StatusOr<std::vector<TensorType>> InferOutputs(int function,

@@ -65,6 +65,7 @@ absl::Status Outputs::Place(const Function& function, absl::Span<const Tensor> i
   const Destination on_host;
   targets_.reserve(types.size());
   results_.reserve(types.size());
+  in_place_ = true;
   for (size_t index = 0; index < types.size(); ++index) {
     const Destination& destination = destinations.empty() ? on_host : destinations[index];
     if (absl::Status status = PlaceOne(inputs, destination, types[index]); !status.ok()) {
@@ -84,6 +85,7 @@ absl::Status Outputs::PlaceOne(absl::Span<const Tensor> inputs, const Destinatio
   Tensor& result = results_.emplace_back();
 
   if (destination.buffer == nullptr && !destination.tied_input) {
+    in_place_ = false;
     ASSIGN_OR_RETURN(target, device_.Allocate(type.dtype, type.shape));
     result = target;
     if (target.buffer->on_device && !destination.on_device) {
@@ -104,6 +106,7 @@ absl::Status Outputs::PlaceOne(absl::Span<const Tensor> inputs, const Destinatio
   if (result.buffer->on_device) {
     return Invalid("the CPU cannot write GPU memory: give it host memory, or run on the GPU");
   }
+  in_place_ = false;
   ASSIGN_OR_RETURN(target, device_.Allocate(type.dtype, type.shape));
   return absl::OkStatus();
 }

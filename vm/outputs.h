@@ -26,6 +26,9 @@ class Outputs {
   // Where the device is to write each output.
   absl::Span<const Tensor> targets() const { return targets_; }
 
+  // Whether every target is memory that the caller gave.
+  bool in_place() const { return in_place_; }
+
   // The call's results, once the work that fills the targets has been started.
   absl::StatusOr<std::vector<Tensor>> Deliver();
 
@@ -52,6 +55,7 @@ class Outputs {
   std::vector<Tensor> targets_;
   std::vector<Tensor> results_;  // Each is its target, or host memory that the target is read into.
   std::vector<Extent> extents_;
+  bool in_place_ = false;
 };
 
 }  // namespace shapevm::vm

@@ -6,6 +6,12 @@
 #include "base/status.h"
 
 namespace shapevm::vm {
+namespace {
+
+// The tensor still points to its buffer, but no longer keeps it alive.
+void Disown(Tensor& tensor) { tensor.buffer = {std::shared_ptr<void>(), tensor.buffer.get()}; }
+
+}  // namespace
 
 absl::Status PreparedCall::Prepare(Device& device) {
   std::vector<Tensor> inputs(replay_.inputs.size());
@@ -28,13 +34,20 @@ absl::Status PreparedCall::Run(Device& device, absl::Span<const Tensor> argument
                                absl::Span<const Tensor> targets) {
   if (!prepared_) RETURN_IF_ERROR(Prepare(device));
   const absl::Cleanup let_go = [&] {
-    for (const Patch& patch : patches_) inputs_[patch.input].buffer = nullptr;
-    outputs_.clear();
+    for (const Patch& patch : patches_) Disown(inputs_[patch.input]);
+    for (Tensor& output : outputs_) Disown(output);
   };
-  for (const Patch& patch : patches_) {
-    ASSIGN_OR_RETURN(inputs_[patch.input], device.Import(arguments[patch.argument]));
+  read_in_place_ = true;
+  for (const auto& [input, argument] : patches_) {
+    ASSIGN_OR_RETURN(inputs_[input], device.Import(arguments[argument]));
+    read_in_place_ &= inputs_[input].buffer == arguments[argument].buffer;
   }
+  outputs_.clear();
   for (const int output : replay_.outputs) outputs_.push_back(targets[output]);
+  return RunAgain(device);
+}
+
+absl::Status PreparedCall::RunAgain(Device& device) const {
   return device.Run(replay_.region, inputs_, outputs_);
 }
 

@@ -28,6 +28,12 @@ class PreparedCall {
   absl::Status Run(Device& device, absl::Span<const Tensor> arguments,
                    absl::Span<const Tensor> targets);
 
+  // Whether the latest Run read its arguments where they lay, with no copy.
+  bool read_in_place() const { return read_in_place_; }
+
+  // The latest Run once more. It must have read in place, and its buffers must still exist.
+  absl::Status RunAgain(Device& device) const;
+
  private:
   struct Patch {
     size_t input;  // Of the region.
@@ -43,6 +49,7 @@ class PreparedCall {
   std::vector<Tensor> inputs_;
   std::vector<Patch> patches_;
   std::vector<Tensor> outputs_;
+  bool read_in_place_ = false;
 };
 
 // Evicts the least recently used.

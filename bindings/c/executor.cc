@@ -28,6 +28,9 @@ class Run {
 
   absl::Status Call(const svm_run_options& options) {
     RETURN_IF_ERROR(Prepare(options));
+    if (RepeatsLatestRun()) return Conclude(owner_.executor.Repeat(call_options_));
+    owner_.latest_function = nullptr;
+    RETURN_IF_ERROR(BindInputs());
     RETURN_IF_ERROR(BindOutputs(options));
     ASSIGN_OR_RETURN(
         std::vector<Tensor> results,
@@ -38,12 +41,14 @@ class Run {
       made.resize(outputs_.size());
       made[i] = std::make_unique<svm_tensor>(std::move(results[i]), owner_.ordinal);
     }
+    if (owner_.executor.can_repeat()) RememberRun();
     HandOver(made);
     return absl::OkStatus();
   }
 
   absl::Status Infer(const svm_run_options& options) {
     RETURN_IF_ERROR(Prepare(options));
+    RETURN_IF_ERROR(BindInputs());
     ASSIGN_OR_RETURN(const std::vector<vm::TensorType> types,
                      Conclude(owner_.executor.InferOutputs(index_, owner_.inputs, call_options_)));
     std::vector<std::unique_ptr<svm_tensor>> made;
@@ -70,7 +75,20 @@ class Run {
     }
     RETURN_IF_ERROR(SetOptions(options));
     owner_.run_stats.reset();
-    return BindInputs();
+    return absl::OkStatus();
+  }
+
+  // Tensors never change, so the checks that they passed still hold. With a decoder's hundred
+  // tensors, those take longer than the launch.
+  bool RepeatsLatestRun() const {
+    return owner_.executor.can_repeat() && owner_.latest_function == &function_ &&
+           owner_.latest_inputs.Are(inputs_) && owner_.latest_outputs.Are(outputs_);
+  }
+
+  void RememberRun() {
+    owner_.latest_inputs.Remember(inputs_);
+    owner_.latest_outputs.Remember(outputs_);
+    owner_.latest_function = &function_;
   }
 
   absl::Status SetOptions(const svm_run_options& options) {
@@ -133,9 +151,14 @@ class Run {
   }
 
   // A cancellation stops one run only.
+  absl::Status Conclude(absl::Status status) {
+    if (absl::IsCancelled(status)) owner_.cancelled = false;
+    return status;
+  }
+
   template <typename T>
   absl::StatusOr<T> Conclude(absl::StatusOr<T> result) {
-    if (absl::IsCancelled(result.status())) owner_.cancelled = false;
+    RETURN_IF_ERROR(Conclude(result.status()));
     return result;
   }
 
@@ -168,6 +191,23 @@ svm_error* Start(absl::Status (Run::*action)(const svm_run_options&), svm_execut
 }
 
 }  // namespace
+
+void TensorsSeen::Remember(absl::Span<const svm_tensor* const> tensors) {
+  seen_.clear();
+  for (const svm_tensor* tensor : tensors) {
+    Seen& seen = seen_.emplace_back(Seen{tensor});
+    if (tensor != nullptr) seen.buffer = tensor->tensor.buffer;
+  }
+}
+
+bool TensorsSeen::Are(absl::Span<const svm_tensor* const> tensors) const {
+  const auto is_same = [](const svm_tensor* tensor, const Seen& seen) {
+    if (tensor == nullptr || tensor != seen.address) return tensor == seen.address;
+    const auto& buffer = tensor->tensor.buffer;
+    return !buffer.owner_before(seen.buffer) && !seen.buffer.owner_before(buffer);
+  };
+  return std::equal(tensors.begin(), tensors.end(), seen_.begin(), seen_.end(), is_same);
+}
 
 absl::Status CheckReachable(const svm_executor& executor, const svm_tensor& tensor) {
   if (tensor.tensor.buffer == nullptr) {

@@ -7,10 +7,30 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "bindings/c/tensor.h"
 #include "ops/ir/device.h"
 #include "shapevm/shapevm.h"
 #include "vm/executor.h"
+
+namespace shapevm::c {
+
+// Tells whether an array holds the very tensors that it once did, and keeps none of them alive.
+class TensorsSeen {
+ public:
+  void Remember(absl::Span<const svm_tensor* const> tensors);
+  bool Are(absl::Span<const svm_tensor* const> tensors) const;
+
+ private:
+  struct Seen {
+    const svm_tensor* address;
+    std::weak_ptr<const Buffer> buffer;  // A later tensor may get that address, but not this.
+  };
+
+  std::vector<Seen> seen_;
+};
+
+}  // namespace shapevm::c
 
 struct svm_executor {
   svm_executor(std::shared_ptr<const shapevm::vm::Module> module,
@@ -32,6 +52,11 @@ struct svm_executor {
   // Empty between runs. They keep their capacity, so that a warm run does not allocate.
   std::vector<shapevm::Tensor> inputs;
   std::vector<shapevm::vm::Destination> destinations;
+
+  // The arguments of the run that `executor` can repeat, if it can.
+  const shapevm::vm::Function* latest_function = nullptr;
+  shapevm::c::TensorsSeen latest_inputs;
+  shapevm::c::TensorsSeen latest_outputs;
 };
 
 namespace shapevm::c {

@@ -111,6 +111,59 @@ TEST_P(Executor, UpdatesTiedStateInPlaceWithoutWaiting) {
   EXPECT_EQ(Stats().replays, 4);
 }
 
+// From the third run on, the same tensors take a shorter way.
+TEST_P(Executor, NoticesEveryChangeBetweenRepeatedRuns) {
+  Floats zeros(6);
+  const TensorHandle a = Upload(host_a_.get());
+  const TensorHandle b = Upload(host_b_.get());
+  const TensorHandle first = Upload(Wrap(zeros, {2, 3}).get());
+  const TensorHandle second = Upload(Wrap(zeros, {2, 3}).get());
+  const auto run = [&](const svm_tensor* right, std::vector<svm_tensor*> outputs, int times = 1) {
+    for (int i = 0; i < times; ++i) EXPECT_OK(Run("main", {a.get(), right}, outputs));
+    return Download(outputs[0]);
+  };
+
+  EXPECT_EQ(run(b.get(), {first.get(), second.get()}, 4), sum_);
+  EXPECT_EQ(run(b.get(), {second.get(), first.get()}), sum_);
+  EXPECT_EQ(run(a.get(), {second.get(), first.get()}, 2), (Floats{2, 4, 6, 8, 10, 12}));
+
+  // Memory on the host is read anew, and written anew.
+  EXPECT_EQ(run(host_b_.get(), {first.get(), second.get()}, 2), sum_);
+  b_.assign(6, 0);
+  EXPECT_EQ(run(host_b_.get(), {first.get(), second.get()}), a_);
+  EXPECT_EQ(run(b.get(), {host_b_.get(), second.get()}, 2), sum_);
+  b_.assign(6, 0);
+  EXPECT_EQ(run(b.get(), {host_b_.get(), second.get()}), sum_);
+
+  // The allocator is likely to give each of these the address of the last.
+  for (const svm_tensor* source : {a.get(), b.get(), a.get()}) {
+    const TensorHandle alias = [&] {
+      svm_tensor* wrapped = nullptr;
+      EXPECT_OK(svm_tensor_wrap(svm_tensor_view(source), nullptr, nullptr, &wrapped));
+      return TensorHandle(wrapped);
+    }();
+    EXPECT_EQ(run(alias.get(), {first.get(), second.get()}, 2)[0], source == a.get() ? 2 : 11);
+  }
+}
+
+TEST_P(Executor, RepeatedRunsCanBeCancelledAndHoldNoTensor) {
+  Floats numbers = {1, 2, 3, 4};
+  const TensorHandle memory = Upload(Wrap(numbers, {2, 2}).get());
+  bool released = false;
+  const auto release = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  std::vector<svm_tensor*> state(1);
+  ASSERT_OK(svm_tensor_wrap(svm_tensor_view(memory.get()), release, &released, state.data()));
+
+  for (int i = 0; i < 4; ++i) EXPECT_OK(Run("scale", {state[0]}, state));
+  svm_executor_cancel(executor_.get());
+  EXPECT_ERROR(Run("scale", {state[0]}, state), "cancel");
+  EXPECT_OK(Run("scale", {state[0]}, state));
+  EXPECT_OK(Run("turn", {state[0]}, state));
+  svm_tensor_destroy(state[0]);
+  EXPECT_TRUE(released);
+  EXPECT_EQ(Download(memory.get()), (Floats{32, 96, 64, 128}));
+}
+
 TEST_P(Executor, ReadsAllOfATiedInputBeforeReplacingIt) {
   const TensorHandle state = Upload(Wrap(a_.data(), SVM_FLOAT32, {2, 2}).get());
   std::vector outputs = {state.get()};
