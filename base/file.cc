@@ -9,33 +9,12 @@
 #include <cerrno>
 #include <climits>
 #include <cstdlib>
-#include <system_error>
 
+#include "base/descriptor.h"
 #include "base/status.h"
 
 namespace shapevm {
 namespace {
-
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
-
-absl::Status LastError(absl::string_view action, const std::string& path) {
-  const int error = errno;
-  return {
-      absl::ErrnoToStatusCode(error),
-      absl::StrCat("cannot ", action, " \"", path, "\": ", std::generic_category().message(error))};
-}
 
 absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string& path) {
   std::string bytes;
@@ -45,18 +24,6 @@ absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string&
     if (count > 0) bytes.append(chunk.data(), count);
   }
   return SharedBytes::Own(std::move(bytes));
-}
-
-bool WriteAll(int file, absl::Span<const absl::string_view> pieces) {
-  if (file < 0) return false;
-  for (absl::string_view piece : pieces) {
-    while (!piece.empty()) {
-      const ssize_t count = write(file, piece.data(), piece.size());
-      if (count < 0 && errno != EINTR) return false;
-      if (count > 0) piece.remove_prefix(count);
-    }
-  }
-  return true;
 }
 
 // Standard output or standard error, if that is the file, or else -1.

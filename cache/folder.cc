@@ -64,15 +64,6 @@ absl::Status CreateFolders(const std::string& path) {
   return absl::OkStatus();
 }
 
-bool WriteAll(const Descriptor& file, absl::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) bytes.remove_prefix(count);
-  }
-  return true;
-}
-
 }  // namespace
 
 std::string EntryName(absl::string_view key) {
@@ -140,7 +131,7 @@ absl::Status Folder::Write(const std::string& name, absl::string_view bytes) con
   const Descriptor file(
       openat(descriptor(), temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, kFileMode));
   if (!file.valid()) return LastError("write in", path_);
-  if (!WriteAll(file, bytes) ||
+  if (!WriteAll(file.get(), {bytes}) ||
       renameat(descriptor(), temporary.c_str(), descriptor(), name.c_str()) != 0) {
     absl::Status error = LastError("write in", path_);
     Remove(temporary).IgnoreError();

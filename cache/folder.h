@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "cache/descriptor.h"
+#include "base/descriptor.h"
 
 namespace shapevm::cache {
 

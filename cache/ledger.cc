@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
+
 namespace shapevm::cache {
 namespace {
 

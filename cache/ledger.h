@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "base/descriptor.h"
 #include "cache/cache.h"
-#include "cache/descriptor.h"
 #include "cache/folder.h"
 
 namespace shapevm::cache {

@@ -114,7 +114,7 @@ class Compiler::Library {
     if (!nvrtc_.has_value()) {
       ASSIGN_OR_RETURN(const Nvrtc nvrtc, Nvrtc::Load(file->path));
       if (driver_major_ != 0 && nvrtc.version / 1000 > driver_major_) {
-        return absl::NotFoundError(absl::StrCat(
+        return absl::UnavailableError(absl::StrCat(
             "\"", file->path, "\" is NVRTC ", nvrtc.version / 1000, ", whose code a CUDA ",
             driver_major_, " driver cannot run; use NVRTC ", driver_major_, " or a newer driver"));
       }
@@ -145,7 +145,7 @@ absl::StatusOr<std::string> Compiler::Compile(const KernelSource& source) const 
   ASSIGN_OR_RETURN(const Nvrtc* nvrtc, library_->Load());
   const auto compile = [&]() -> absl::StatusOr<std::string> {
     if (architecture_ >= 100 && nvrtc->version < 12080) {
-      return absl::NotFoundError("install NVRTC 12.8 or newer");
+      return absl::UnavailableError("install NVRTC 12.8 or newer");
     }
     Program program(*nvrtc);
     RETURN_IF_ERROR(program.Create(source));

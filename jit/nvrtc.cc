@@ -98,7 +98,7 @@ absl::StatusOr<NvrtcFile> Search(const std::string& name) {
   for (const Path& candidate : Candidates(name)) {
     if (absl::StatusOr<NvrtcFile> file = Identify(candidate); file.ok()) return file;
   }
-  return absl::NotFoundError(absl::StrCat("\"", name, "\" is not on the library path"));
+  return absl::UnavailableError(absl::StrCat("\"", name, "\" is not on the library path"));
 }
 
 }  // namespace
@@ -109,7 +109,7 @@ absl::StatusOr<NvrtcFile> FindNvrtc(const std::string& library, int newest_major
     absl::StatusOr<NvrtcFile> file =
         absl::StrContains(chosen, '/') ? Identify(chosen) : Search(chosen);
     if (file.ok()) return file;
-    return absl::NotFoundError(
+    return absl::UnavailableError(
         absl::StrCat("cannot use the chosen NVRTC: ", file.status().message(),
                      "; correct or unset SHAPEVM_NVRTC_LIBRARY"));
   }
@@ -117,7 +117,7 @@ absl::StatusOr<NvrtcFile> FindNvrtc(const std::string& library, int newest_major
     absl::StatusOr<NvrtcFile> file = Search(absl::StrCat("libnvrtc.so.", major));
     if (file.ok()) return file;
   }
-  return absl::NotFoundError(absl::StrCat(
+  return absl::UnavailableError(absl::StrCat(
       "cannot find NVRTC (libnvrtc.so.", newest_major, "); install the CUDA ", newest_major,
       " toolkit, or pip's nvidia-cuda-nvrtc", newest_major == kOldestMajor ? "-cu12" : "",
       " and set SHAPEVM_NVRTC_LIBRARY to its library"));
@@ -126,7 +126,7 @@ absl::StatusOr<NvrtcFile> FindNvrtc(const std::string& library, int newest_major
 absl::StatusOr<Nvrtc> Nvrtc::Load(const std::string& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
-    return absl::NotFoundError(absl::StrCat("cannot load NVRTC: ", dlerror()));
+    return absl::UnavailableError(absl::StrCat("cannot load NVRTC: ", dlerror()));
   }
 
   Nvrtc nvrtc;
@@ -137,7 +137,7 @@ absl::StatusOr<Nvrtc> Nvrtc::Load(const std::string& path) {
   SHAPEVM_NVRTC_FUNCTIONS(SHAPEVM_BIND)
 #undef SHAPEVM_BIND
   if (missing != nullptr) {
-    return absl::NotFoundError(
+    return absl::UnavailableError(
         absl::StrCat("\"", path, "\" lacks ", missing, "; install NVRTC 12 or 13"));
   }
 
@@ -148,7 +148,7 @@ absl::StatusOr<Nvrtc> Nvrtc::Load(const std::string& path) {
         absl::StrCat("nvrtcVersion failed with ", nvrtc.GetErrorString(result)));
   }
   if (major < kOldestMajor) {
-    return absl::NotFoundError(
+    return absl::UnavailableError(
         absl::StrCat("\"", path, "\" is NVRTC ", major, ".", minor, "; install NVRTC 12 or 13"));
   }
   nvrtc.version = 1000 * major + 10 * minor;

@@ -28,7 +28,7 @@ struct NvrtcFile {
 
 // Takes `library`, or else SHAPEVM_NVRTC_LIBRARY. With neither, takes the newest major version up
 // to `newest_major`, from the first of: the loader's path, the CUDA toolkit, and the folder "nvrtc"
-// beside this binary. Fails with kNotFound.
+// beside this binary. Fails with kUnavailable.
 absl::StatusOr<NvrtcFile> FindNvrtc(const std::string& library, int newest_major);
 
 // The entry points of a library that is never unloaded.

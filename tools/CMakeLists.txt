@@ -18,5 +18,5 @@ set_source_files_properties(
   PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(vmcache vmcache.cc)
-target_compile_options(vmcache PRIVATE -O0)  # CLI11 is slow to optimize, and nothing here is hot.
-target_link_libraries(vmcache PRIVATE shapevm_cache)
+target_compile_options(vmcache PRIVATE -O0)
+target_link_libraries(vmcache PRIVATE shapevm_cache shapevm_tools)

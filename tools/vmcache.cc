@@ -1,91 +1,96 @@
-// Inspects and tidies the kernel cache.
-
-#include <CLI/CLI.hpp>
-#include <csignal>
+// vmcache: inspects and tidies the kernel cache.
 #include <cstdint>
-#include <cstdio>
-#include <exception>
+#include <optional>
 #include <string>
 
-#include "absl/strings/str_format.h"
+#include "absl/strings/numbers.h"
+#include "base/status.h"
 #include "cache/cache.h"
+#include "tools/command_line.h"
 
-namespace shapevm {
+namespace shapevm::tools {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kWrongUsage = 2;
+struct CacheFlags {
+  std::string command;
+  std::string directory;
+  std::optional<int64_t> max_bytes;
+  std::optional<int64_t> max_entries;
+};
 
-int Fail(absl::string_view message) {
-  absl::FPrintF(stderr, "vmcache: %s\n", message);
-  return kFailed;
+void AddCacheFlags(CommandLine& command_line, CacheFlags& flags) {
+  command_line.Add("COMMAND", "WORD",
+                   "stats: print the cache's folder, size and bounds\n"
+                   "verify: check every entry; exit 1 on damage\n"
+                   "prune: remove damaged entries, and any over the bounds\n"
+                   "clear: remove every entry",
+                   [&flags](const std::string& word) {
+                     flags.command = word;
+                     const bool is_known =
+                         word == "stats" || word == "verify" || word == "prune" || word == "clear";
+                     return is_known ? absl::OkStatus()
+                                     : Invalid("expected stats, verify, prune or clear");
+                   });
+  command_line.Add("--cache-dir", "DIR", "Default: SHAPEVM_CACHE_DIR, or ~/.cache/shapevm",
+                   StoreText(&flags.directory));
+  command_line.Add("--max-bytes", "BYTES", "The bytes that prune keeps",
+                   [&flags](const std::string& text) {
+                     return StoreBytes(&flags.max_bytes.emplace(), /*minimum=*/0)(text);
+                   });
+  command_line.Add("--max-entries", "N", "The entries that prune keeps",
+                   [&flags](const std::string& text) {
+                     int64_t& count = flags.max_entries.emplace();
+                     if (absl::SimpleAtoi(text, &count) && count >= 0) return absl::OkStatus();
+                     return Invalid("expected a whole number from 0 up");
+                   });
 }
 
-int PrintStats(const cache::Cache& cache) {
-  const absl::StatusOr<cache::Report> report = cache.Stats();
-  if (!report.ok()) return Fail(report.status().message());
-  absl::PrintF("folder: %s\nentries: %d of %d\nbytes: %d of %d\n", report->directory,
-               report->usage.entries, cache.bounds().entries, report->usage.bytes,
-               cache.bounds().bytes);
-  return 0;
+absl::Status Validate(const CacheFlags& flags) {
+  if (flags.command == "prune" || (!flags.max_bytes && !flags.max_entries)) return absl::OkStatus();
+  return Invalid("only prune takes --max-bytes and --max-entries");
 }
 
-int Verify(const cache::Cache& cache) {
-  const absl::StatusOr<cache::Report> report = cache.Verify();
-  if (!report.ok()) return Fail(report.status().message());
-  for (const std::string& damage : report->damaged) absl::PrintF("%s\n", damage);
-  absl::PrintF("entries: %d\ndamaged: %d\n", report->usage.entries, report->damaged.size());
-  if (report->damaged.empty()) return 0;
-  return Fail("the cache has damaged entries; runs replace them, and `vmcache prune` removes them");
+absl::Status PrintStats(const cache::Cache& cache) {
+  ASSIGN_OR_RETURN(const cache::Report report, cache.Stats());
+  Print(absl::StrCat("folder: ", report.directory, "\nentries: ", report.usage.entries, " of ",
+                     cache.bounds().entries, "\nbytes: ", report.usage.bytes, " of ",
+                     cache.bounds().bytes, "\n"));
+  return absl::OkStatus();
 }
 
-int PrintRemoved(const absl::StatusOr<cache::Usage>& removed) {
-  if (!removed.ok()) return Fail(removed.status().message());
-  absl::PrintF("entries removed: %d\nbytes removed: %d\n", removed->entries, removed->bytes);
-  return 0;
+absl::Status Verify(const cache::Cache& cache) {
+  ASSIGN_OR_RETURN(const cache::Report report, cache.Verify());
+  for (const std::string& damage : report.damaged) Print(damage + "\n");
+  Print(
+      absl::StrCat("entries: ", report.usage.entries, "\ndamaged: ", report.damaged.size(), "\n"));
+  if (report.damaged.empty()) return absl::OkStatus();
+  return absl::DataLossError(
+      "the cache has damaged entries; runs replace them, and `vmcache prune` removes them");
 }
 
-int Main(int argc, char** argv) {
-  cache::Options options;
-  CLI::App app("Inspects and tidies ShapeVM's kernel cache.", "vmcache");
-  app.require_subcommand(1);
-  const CLI::App* stats = app.add_subcommand("stats", "Print the cache's folder, size and bounds");
-  const CLI::App* verify = app.add_subcommand("verify", "Check every entry; exit 1 on damage");
-  CLI::App* prune = app.add_subcommand("prune", "Remove damaged entries, and any over the bounds");
-  app.add_subcommand("clear", "Remove every entry");
-
-  const auto add_folder_option = [&](CLI::App* command) {
-    command->add_option("--cache-dir", options.directory,
-                        "The cache's folder (default: SHAPEVM_CACHE_DIR, or ~/.cache/shapevm)");
-  };
-  add_folder_option(&app);
-  for (CLI::App* command : app.get_subcommands({})) add_folder_option(command);
-  const CLI::Range count(int64_t{0}, INT64_MAX, "COUNT");
-  prune->add_option("--max-bytes", options.max_bytes, "Bytes to keep")->check(count);
-  prune->add_option("--max-entries", options.max_entries, "Entries to keep")->check(count);
-
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
-  }
-
+absl::Status Run(const CacheFlags& flags) {
+  cache::Options options = {.directory = flags.directory, .max_bytes = flags.max_bytes};
+  options.max_entries = flags.max_entries.value_or(options.max_entries);
   const cache::Cache cache(options, [](LogLevel /*level*/, const std::string& message) {
-    absl::FPrintF(stderr, "vmcache: warning: %s\n", message);
+    Notify("warning: " + message);
   });
-  if (stats->parsed()) return PrintStats(cache);
-  if (verify->parsed()) return Verify(cache);
-  return PrintRemoved(prune->parsed() ? cache.Prune() : cache.Clear());
+  if (flags.command == "stats") return PrintStats(cache);
+  if (flags.command == "verify") return Verify(cache);
+  ASSIGN_OR_RETURN(const cache::Usage removed,
+                   flags.command == "prune" ? cache.Prune() : cache.Clear());
+  Print(
+      absl::StrCat("entries removed: ", removed.entries, "\nbytes removed: ", removed.bytes, "\n"));
+  return absl::OkStatus();
 }
 
 }  // namespace
-}  // namespace shapevm
+}  // namespace shapevm::tools
 
 int main(int argc, char** argv) {
-  std::signal(SIGPIPE, SIG_IGN);
-  try {
-    return shapevm::Main(argc, argv);
-  } catch (const std::exception& error) {
-    return shapevm::Fail(error.what());
-  }
+  namespace tools = shapevm::tools;
+  tools::CacheFlags flags;
+  tools::CommandLine command_line("vmcache", "Inspects and tidies ShapeVM's kernel cache.");
+  tools::AddCacheFlags(command_line, flags);
+  return command_line.Main(
+      argc, argv, [&] { return tools::Validate(flags); }, [&] { return tools::Run(flags); });
 }

@@ -88,7 +88,7 @@ class Executor::State {
   }
 
   absl::Status Repeat(const CallOptions& options) {
-    if (!can_repeat()) return absl::FailedPreconditionError("there is no call to repeat");
+    if (!can_repeat()) return Invalid("there is no call to repeat");
     RETURN_IF_ERROR(CheckInterrupt(options));
     ++stats_.calls;
     const absl::Status status = WithinCall(options, [&]() -> absl::Status {
@@ -155,7 +155,7 @@ class Executor::State {
   absl::Status WaitAfter(const absl::Status& status) {
     absl::Status deferred = device_->Wait();
     if (status.ok()) return deferred;
-    if (deferred.ok()) return status;
+    if (deferred.ok() || deferred == status) return status;
     return {status.code(), absl::StrCat(status.message(), "; also: ", deferred.message())};
   }
 

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "jit/gate.h"
+
 // One allocation, with the message behind it.
 struct svm_error {
   svm_code code;
@@ -27,6 +29,7 @@ svm_code ToCode(absl::StatusCode code) {
     case absl::StatusCode::kOutOfRange:
       return SVM_ERROR_OUT_OF_RANGE;
     case absl::StatusCode::kResourceExhausted:
+    case jit::kOverLimit:
       return SVM_ERROR_EXHAUSTED;
     case absl::StatusCode::kUnavailable:
     case absl::StatusCode::kAborted:

@@ -252,7 +252,8 @@ SVM_API svm_error* svm_runtime_read_trace(svm_runtime* runtime, svm_event_callba
 
 typedef struct svm_executor_options {
   size_t struct_size;
-  int64_t memory_limit;  // In bytes, on the tensors that the executor allocates. Default: none.
+  // In bytes, on the tensors that the executor allocates, and on a GPU the runtime's weights too.
+  int64_t memory_limit;  // Default: none.
 } svm_executor_options;
 
 typedef struct svm_run_options {

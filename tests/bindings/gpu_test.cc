@@ -85,6 +85,21 @@ TEST_P(Gpu, HonoursItsPathOptions) {
   EXPECT_ERROR(Run("scale", {Wrap(numbers, {2, 2}).get()}, outputs), "/no/such/libnvrtc.so");
 }
 
+TEST_P(Gpu, GivesTheCodesThatTheHeaderNames) {
+  const std::pair<svm_runtime_options, svm_code> cases[] = {
+      {{.nvrtc_library = "/no/such/libnvrtc.so"}, SVM_ERROR_UNAVAILABLE},
+      {{.max_block = 1}, SVM_ERROR_EXHAUSTED},
+  };
+  for (const auto& [options, code] : cases) {
+    ASSERT_OK(Open(options));
+    Floats numbers(4);
+    std::vector<svm_tensor*> outputs(1);
+    const ErrorHandle error(Run("scale", {Wrap(numbers, {2, 2}).get()}, outputs));
+    ASSERT_NE(error, nullptr);
+    EXPECT_EQ(svm_error_code(error.get()), code) << svm_error_message(error.get());
+  }
+}
+
 TEST_P(Gpu, TracesCompilesAndKernelsOnce) {
   std::vector<svm_event> events;
   const auto append = [](void* context, const svm_event* event) {

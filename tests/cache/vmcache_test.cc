@@ -53,8 +53,9 @@ TEST_F(VmcacheTest, AMissingFolderIsAnEmptyCache) {
 TEST_F(VmcacheTest, TellsAFaultFromWrongUsage) {
   Overwrite(folder_, "a file");
   EXPECT_THAT(Run("stats" + flag_), HasSubstr("Not a directory\nexit 1"));
-  for (const char* arguments : {"", "purge", "stats --all", "prune --max-bytes -1"}) {
-    EXPECT_THAT(Run(arguments), HasSubstr("exit 2")) << arguments;
+  for (const char* arguments : {"", "purge", "stats --all", "stats clear", "clear --max-bytes 9",
+                                "prune --max-bytes -1", "prune --max-entries -1"}) {
+    EXPECT_THAT(Run(arguments), testing::MatchesRegex("vmcache: [^\n]*\nexit 2")) << arguments;
   }
 }
 

@@ -16,7 +16,7 @@
 namespace shapevm::jit {
 namespace {
 
-constexpr auto kNotFound = absl::StatusCode::kNotFound;
+constexpr auto kUnavailable = absl::StatusCode::kUnavailable;
 
 const HeaderSet& Headers() {
   static const HeaderSet headers({{"a/outer.cuh", "#include \"a/inner.cuh\"\n"},
@@ -118,7 +118,7 @@ TEST(CompilerTest, ABadChoiceOfLibraryIsNamedAndNotPassedOver) {
            {"libmissing.so", "\"libmissing.so\" is not on the library path"},
            {folder / "text.so", "text.so\" is not a shared library"},
            {SHAPEVM_SMALL_LIBRARY, "lacks nvrtc"}}) {
-    EXPECT_THAT(Compiler(86, {library}).Compile(Answer()), FailsWith(kNotFound, message));
+    EXPECT_THAT(Compiler(86, {library}).Compile(Answer()), FailsWith(kUnavailable, message));
   }
 }
 
@@ -138,7 +138,7 @@ TEST(CompilerTest, AnNvrtcNewerThanTheDriverIsRefused) {
   const std::string path = FindNvrtc("", 13).value().path;
   if (Nvrtc::Load(path).value().version < 13000) GTEST_SKIP() << "needs NVRTC 13";
   EXPECT_THAT(Compiler(86, {path, 12040}).Compile(Answer()),
-              FailsWith(kNotFound, "use NVRTC 12 or a newer driver"));
+              FailsWith(kUnavailable, "use NVRTC 12 or a newer driver"));
 }
 
 }  // namespace

@@ -1,16 +1,16 @@
-// An owned file descriptor, and the error of a call on one.
+// An owned file descriptor, and what callers do with one.
 #pragma once
 
 #include <unistd.h>
 
 #include <cerrno>
-#include <system_error>
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+#include "absl/types/span.h"
 
-namespace shapevm::cache {
+namespace shapevm {
 
 class Descriptor {
  public:
@@ -32,11 +32,9 @@ class Descriptor {
 };
 
 // From errno: `cannot ACTION "PATH": reason`.
-inline absl::Status LastError(absl::string_view action, absl::string_view path) {
-  const int error = errno;
-  return {
-      absl::ErrnoToStatusCode(error),
-      absl::StrCat("cannot ", action, " \"", path, "\": ", std::generic_category().message(error))};
-}
+absl::Status LastError(absl::string_view action, absl::string_view path);
 
-}  // namespace shapevm::cache
+// Writes the pieces one after another, or leaves the reason in errno.
+bool WriteAll(int file, absl::Span<const absl::string_view> pieces);
+
+}  // namespace shapevm
