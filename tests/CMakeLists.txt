@@ -1,3 +1,4 @@
-foreach(folder cache jit ops/support ops/ir ops/cpu ops/fuse ops/kernels ops/plan ops/property vm frontend bindings tools)
+foreach(folder base cache jit ops/support ops/ir ops/cpu ops/fuse ops/kernels ops/plan ops/property
+               vm frontend bindings tools)
   add_subdirectory(${folder})
 endforeach()

@@ -5,7 +5,7 @@ shapevm_library(shapevm_test_cases
   DEPENDS shapevm_cpu shapevm_vm)
 
 shapevm_library(shapevm_test_support
-  SOURCES gpu_check.cc
+  SOURCES gpu_check.cc planning.cc
   DEPENDS shapevm_test_cases shapevm_plan GTest::gtest)
 target_compile_definitions(shapevm_test_support
   PRIVATE SHAPEVM_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/tests/kernel-cache")

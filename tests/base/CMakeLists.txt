@@ -1,0 +1,1 @@
+shapevm_test(base_test SOURCES base_test.cc DEPENDS shapevm_base)

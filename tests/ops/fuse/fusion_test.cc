@@ -1,0 +1,189 @@
+// Pins which kernels a program launches on an H100. It needs no GPU.
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "tests/ops/support/planning.h"
+#include "tests/ops/support/snippet.h"
+
+namespace shapevm::test {
+namespace {
+
+using absl::StrCat;
+using testing::HasSubstr;
+using testing::Not;
+
+Planning PlanFor(const Snippet& snippet, Precision precision = Precision::kExact,
+                 absl::string_view target = "sm_90") {
+  Case test_case = Record(snippet);
+  test_case.precision = precision;
+  return PlanCase(test_case, jit::TargetByName(target).value()).value();
+}
+
+// By their families alone.
+std::string Launches(const Snippet& snippet, Precision precision = Precision::kExact,
+                     absl::string_view target = "sm_90") {
+  return absl::StrReplaceAll(KernelsOf(PlanFor(snippet, precision, target).main),
+                             {{"_wgmma", ""}, {"_mma", ""}});
+}
+
+struct Row {
+  Snippet snippet;
+  const char* launches;
+};
+
+void ExpectLaunches(std::initializer_list<Row> rows) {
+  for (const auto& [snippet, launches] : rows) {
+    EXPECT_EQ(Launches(snippet), launches) << snippet.inputs << "\n" << snippet.statements;
+  }
+}
+
+TEST(Fusion, WorkThatMemoryBoundsReadsItsInputOnce) {
+  ExpectLaunches({
+      {{"x: f16[8192,8192], w: f16[8192], r: f16[8192,8192]",
+        "s = add(x, w); g = gelu(s); y = mul(g, r)"},
+       "map"},
+      {{"x: f16[65536,1024]", "y = softmax(x)"}, "reduce"},
+      {{"x: f32[256,128256]", "y = softmax(x)"}, "reduce"},
+      {{"x: f16[65536,768], r: f16[65536,768], w: f16[768], wb: f16[768]",
+        "s = add(x, r); y = layer_norm(s, w, wb)"},
+       "reduce"},
+      {{"x: f32[16384,4096]", "y = reduce_sum(x, [0])"}, "reduce reduce"},
+      {{"x: f32[5000000,13]", "y = reduce_sum(x, [1])"}, "reduce"},
+      {{"x: f32[8191,8193]", "y = transpose(x)"}, "transpose"},
+      {{"x: f32[60,1000,1000]", "y, i = topk(x, 10)", "y, i"}, "top_k"},
+  });
+}
+
+TEST(Fusion, AMatmulTakesInWhatSurroundsIt) {
+  ExpectLaunches({
+      {{"x: f16[4096,768], w: f16[3072,768], wb: f16[3072]",
+        "p = gemm(x, w, wb, transpose_b=1); y = gelu(p)"},
+       "matmul"},
+      {{"x: f16[128,576], wg: f16[576,1536], wu: f16[576,1536]",
+        "g = matmul(x, wg); u = matmul(x, wu); g = swish(g); y = mul(g, u)"},
+       "matmul"},
+      {{"x: f16[1,576], wn: f16[576], wg: f16[576,1536], wu: f16[576,1536]",
+        "x = rms_norm(x, wn); g = matmul(x, wg); u = matmul(x, wu); g = swish(g); y = mul(g, u)"},
+       "reduce"},
+  });
+}
+
+TEST(Fusion, AnEncoderLayerIsSevenLaunches) {
+  Snippet layer = {
+      "x: f16[4,128,768], mask: f16[4,1,1,128], wn: f16[768], wb: f16[768], wo: f16[768,768], "
+      "wup: f16[768,3072], wupb: f16[3072], wdown: f16[3072,768]"};
+  for (const char* name : {"q", "k", "v"}) {
+    layer.inputs += absl::StrReplaceAll(", w_: f16[768,768], w_b: f16[768]", {{"_", name}});
+    layer.statements += absl::StrReplaceAll(
+        "_ = matmul(x, w_); _ = add(_, w_b); _ = reshape(_, [4,128,12,64]);"
+        "_ = transpose(_, [0,2,1,3]);",
+        {{"_", name}});
+  }
+  layer.statements +=
+      "k = transpose(k, [0,1,3,2]); s = matmul(q, k); s = div(s, f16 8); s = add(s, mask);"
+      "p = softmax(s); a = matmul(p, v); a = transpose(a, [0,2,1,3]); a = reshape(a, [4,128,768]);"
+      "o = matmul(a, wo); o = add(o, wb); o = add(o, x); h = layer_norm(o, wn, wb);"
+      "u = matmul(h, wup); u = add(u, wupb); u = gelu(u);"
+      "d = matmul(u, wdown); d = add(d, wb); d = add(d, h); y = layer_norm(d, wn, wb)";
+  EXPECT_EQ(Launches(layer), "matmul attention matmul reduce matmul matmul reduce");
+}
+
+TEST(Fusion, AConvolutionIsOneLaunchOnceItsChannelsAreLast) {
+  const std::string weights =
+      ", w: f16[64,64,3,3], w2: f16[64,64,3,3], wb: f16[64], ws: f16[64], wv: f16[64]";
+  const std::string block =
+      "h = conv(x, w, pads=[1,1,1,1]); h = batch_norm(h, ws, wb, wb, wv); h = relu(h);"
+      "h = conv(h, w2, wb, pads=[1,1,1,1]); h = add(h, x); y = relu(h)";
+  ExpectLaunches({
+      {{"x: f16[8,56,56,64]" + weights,
+        StrCat("x = transpose(x, [0,3,1,2]);", block, "; y = transpose(y, [0,2,3,1])")},
+       "matmul matmul"},
+      {{"x: f16[8,64,56,56]" + weights, block}, "transpose matmul matmul"},
+      {{"x: f16[8,64,56,56], w: f16[64,1,3,3], wb: f16[64]",
+        "h = conv(x, w, wb, groups=64, pads=[1,1,1,1]); y = relu(h)"},
+       "reduce"},
+  });
+}
+
+TEST(Fusion, ATiedCacheIsUpdatedWithoutACopy) {
+  const std::string inputs = "cache: f16[1,3,512,64], k: f16[1,3,1,64], at: i64[1]";
+  const std::string exported =
+      "c = transpose(cache, [2,1,0,3]); k = transpose(k, [2,1,0,3]); at = unsqueeze(at, [1]);"
+      "c = scatter_nd(c, at, k); cache = transpose(c, [2,1,0,3])";
+  ExpectLaunches({
+      {{inputs, "cache = tensor_scatter(cache, k, at)", "cache"}, "scatter"},
+      {{inputs, exported, "cache"}, "scatter"},
+      {{inputs, "y = tensor_scatter(cache, k, at)"}, "map scatter"},
+  });
+}
+
+// `statements` make y from v and the product s of q and k.
+Snippet Attention(absl::string_view statements, absl::string_view type = "f16", int size = 64) {
+  return {absl::StrReplaceAll("q: T[2,4,128,S], k: T[2,4,128,S], v: T[2,4,128,S], "
+                              "mask: T[128,128], seen: bool[2,1,1,128]",
+                              {{"T", type}, {"S", StrCat(size)}}),
+          StrCat("t = transpose(k, [0,1,3,2]); s = matmul(q, t);", statements)};
+}
+
+constexpr char kPlain[] = "p = softmax(s); y = matmul(p, v)";
+
+TEST(Attention, IsFoundInEachOfItsSpellings) {
+  for (const char* statements : {
+           kPlain,
+           "y = attention(q, k, v, mask, causal=1, softcap=30.0)",
+           "s = mul(s, f16 0.125); s = add(s, mask); p = softmax(s); y = matmul(p, v)",
+           "s = where(seen, s, f16 -inf); s = cast(s, to=f32); p = softmax(s); p = cast(p, to=f16);"
+           "y = matmul(p, v)",
+           "q = mul(q, f16 0.35); t = mul(t, f16 0.35); s = matmul(q, t); p = softmax(s);"
+           "n = isnan(p); p = where(n, f16 0, p); y = matmul(p, v)",
+           "s = reshape(s, [8,128,128]); p = softmax(s); p = reshape(p, [2,4,128,128]);"
+           "y = matmul(p, v)",
+       }) {
+    EXPECT_EQ(Launches(Attention(statements)), "attention") << statements;
+  }
+  EXPECT_EQ(Launches(Attention(kPlain, "bf16", 256)), "attention");
+  EXPECT_THAT(Launches(Attention(kPlain, "f32"), Precision::kF16), HasSubstr("attention"));
+}
+
+TEST(Attention, IsNotFoundWhereItWouldChangeTheResult) {
+  for (const char* statements : {
+           "p = softmax(s, axis=-2); y = matmul(p, v)",
+           "p = log_softmax(s); y = matmul(p, v)",
+           "p = softmax(s); p = transpose(p, [0,1,3,2]); y = matmul(p, v)",
+           "s = transpose(s, [1,0,2,3]); p = softmax(s); p = reshape(p, [2,4,128,128]);"
+           "y = matmul(p, v)",
+           "s = flip(s, [3]); p = softmax(s); y = matmul(p, v)",
+           "p = softmax(s); p = mul(p, mask); y = matmul(p, v)",
+           "p = softmax(s); n = isnan(p); p = where(n, f16 1, p); y = matmul(p, v)",
+           "m = reduce_max(s, [3], keep_dims=1); e = sub(s, m); e = exp(e);"
+           "z = reduce_sum(e, [2], keep_dims=1); p = div(e, z); y = matmul(p, v)",
+       }) {
+    EXPECT_THAT(Launches(Attention(statements)), Not(HasSubstr("attention"))) << statements;
+  }
+}
+
+TEST(Attention, IsNotFoundWhereNoKernelServesIt) {
+  constexpr char kUnfused[] = "matmul reduce matmul";
+  EXPECT_EQ(Launches(Attention(kPlain, "f32")), kUnfused);
+  EXPECT_EQ(Launches(Attention(kPlain, "f32"), Precision::kTf32), kUnfused);
+  EXPECT_EQ(Launches(Attention(kPlain, "f16", 264)), kUnfused);
+  EXPECT_EQ(Launches(Attention(kPlain, "bf16"), Precision::kExact, "sm_75"), kUnfused);
+}
+
+TEST(Folding, WorkOnWeightsRunsOnceUnlessItMakesThemLarger) {
+  const auto plan = [](absl::string_view weights) {
+    return PlanFor({"x: f16[64,512], w: f16[512,512], wi: i8[512,512], ws: f16[512]",
+                    StrCat(weights, "; y = matmul(x, w)")});
+  };
+  const Planning scaled = plan("w = mul(w, ws)");
+  EXPECT_EQ(scaled.folds.size(), 1);
+  EXPECT_EQ(scaled.main.launches.size(), 1);
+  EXPECT_EQ(plan("w = transpose(w)").folds.size(), 0);
+  EXPECT_EQ(plan("w = cast(wi, to=f16); w = mul(w, ws)").folds.size(), 0);
+}
+
+}  // namespace
+}  // namespace shapevm::test

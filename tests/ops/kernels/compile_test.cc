@@ -1,0 +1,112 @@
+// Compiles every skeleton with the real NVRTC for each architecture. It needs no GPU.
+#include <cstdlib>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "jit/compiler.h"
+#include "jit/parallel.h"
+#include "tests/ops/support/planning.h"
+#include "tests/ops/support/snippet.h"
+
+namespace shapevm::test {
+namespace {
+
+struct Sample {
+  Snippet snippet;
+  Precision precision = Precision::kExact;
+};
+
+// Between them they take each path of each skeleton that has instructions of its own.
+std::vector<Sample> Samples() {
+  return {
+      {{"x: bf16[64,100], i: i64[7]", "g = gather(x, i); e = gelu(g); y = cast(e, to=f16)"}},
+      {{"x: f32[300,500]", "y = transpose(x)"}},
+      {{"x: f16[512,768], w: f16[768]", "y = layer_norm(x, w)"}},
+      {{"x: f32[4,128256]", "y = softmax(x)"}},
+      {{"x: f64[4096,512]", "y = argmax(x, axis=0)"}},
+      {{"x: f32[4000000]", "y = cumsum(x, 0)"}},
+      {{"x: i64[4096,512]", "y = cumprod(x, 0)"}},
+      {{"x: f32[600,1000]", "_, y = topk(x, 10)"}},
+      {{"x: f16[40000]", "y = sort(x)"}},
+      {{"x: f16[50,8], i: i64[99,8], u: f16[99,8]", "x = scatter_elements(x, i, u, combine=sum)",
+        "x"}},
+      {{"x: f32[100,70], w: f32[70,90]", "y = matmul(x, w)"}},
+      {{"x: f32[100,72], w: f32[72,96]", "y = matmul(x, w)"}, Precision::kTf32},
+      {{"x: bf16[3072,128], v: bf16[3072,768]", "x = transpose(x); y = matmul(x, v)"}},
+      {{"x: f16[4096,2048], w: f16[2048,4096], wb: f16[4096], r: f16[4096,4096]",
+        "p = matmul(x, w); p = add(p, wb); y = add(p, r)"}},
+      {{"x: f16[67,75], wg: f16[75,45], wu: f16[75,45]",
+        "g = matmul(x, wg); u = matmul(x, wu); y = mul(g, u)"}},
+      {{"x: f16[2,14,14,64], w: f16[64,64,3,3]",
+        "x = transpose(x, [0,3,1,2]); p = conv(x, w, pads=[1,1,1,1]); y = transpose(p, "
+        "[0,2,3,1])"}},
+      {{"q: f16[4,16,512,64], k: f16[4,16,512,64], v: f16[4,16,512,64]",
+        "y = attention(q, k, v, causal=1)"}},
+      {{"q: bf16[1,8,1,80], k: bf16[1,2,999,80], v: bf16[1,2,999,80], seen: bool[999]",
+        "y = attention(q, k, v, seen)"}},
+  };
+}
+
+// Returns the names of the kernels. The samples take turns at the two forms.
+std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_general,
+                                     const jit::CompilerOptions& options = {}) {
+  const jit::Target target = jit::TargetByName(target_name).value();
+  std::vector<jit::KernelSource> sources;
+  bool general = !starts_general;
+  for (const Sample& sample : Samples()) {
+    Case test_case = Record(sample.snippet);
+    test_case.precision = sample.precision;
+    general = !general;
+    const Planning planning =
+        PlanCase(test_case, target, general ? KernelForm::kGeneral : KernelForm::kExact).value();
+    for (const PlannedLaunch& launch : planning.main.launches) sources.push_back(launch.source);
+  }
+
+  const jit::Compiler compiler(target.architecture, options);
+  jit::ParallelFor(sources.size(), jit::CpuQuota(), [&](size_t i) {
+    EXPECT_EQ(compiler.Compile(sources[i]).status(), absl::OkStatus()) << sources[i].text;
+  });
+  std::set<std::string> names;
+  for (const jit::KernelSource& source : sources) names.insert(source.entry);
+  return names;
+}
+
+std::set<std::string> Skeletons(const std::string& core) {
+  return {
+      "map",    "transpose",      "reduce",           "scan", "top_k", "sort", "merge", "scatter",
+      "matmul", "matmul_" + core, "attention_" + core};
+}
+
+struct Card {
+  const char* target;
+  const char* core;
+  bool starts_general;
+};
+
+void PrintTo(const Card& card, std::ostream* out) { *out << card.target; }
+
+using Nvrtc = testing::TestWithParam<Card>;
+
+TEST_P(Nvrtc, CompilesEverySkeleton) {
+  const auto [target, core, starts_general] = GetParam();
+  EXPECT_EQ(CompileSamples(target, starts_general), Skeletons(core));
+}
+
+INSTANTIATE_TEST_SUITE_P(, Nvrtc,
+                         testing::Values(Card{"sm_75", "mma", false}, Card{"sm_80", "mma", true},
+                                         Card{"sm_86", "mma", false}, Card{"sm_89", "mma", true},
+                                         Card{"sm_90", "wgmma", false},
+                                         Card{"sm_120", "mma", true}),
+                         testing::PrintToStringParamName());
+
+TEST(Nvrtc12, CompilesEverySkeletonOfHopper) {
+  const char* library = std::getenv("SHAPEVM_TEST_NVRTC12");
+  if (library == nullptr) GTEST_SKIP() << "SHAPEVM_TEST_NVRTC12 names no library";
+  EXPECT_EQ(CompileSamples("sm_90", true, {library}), Skeletons("wgmma"));
+}
+
+}  // namespace
+}  // namespace shapevm::test

@@ -1,0 +1,158 @@
+// Arenas, graphs and re-tiling.
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "jit/compiler.h"
+#include "ops/plan/arena.h"
+#include "tests/cache/temporary_folder.h"
+#include "tests/emulator/control.h"
+#include "tests/jit/support.h"
+#include "tests/ops/property/seeds.h"
+#include "tests/ops/support/gpu_check.h"
+#include "tests/ops/support/planning.h"
+#include "tests/ops/support/run_case.h"
+#include "tests/ops/support/snippet.h"
+
+namespace shapevm::test {
+namespace {
+
+TEST(Arena, KeepsApartWhatIsAliveTogether) {
+  for (const uint64_t seed : Seeds(200)) {
+    SCOPED_TRACE(Rerun(seed));
+    Random random(seed);
+    std::vector<Lifetime> lifetimes(random.Int(0, 30));
+    for (auto& [bytes, first, last] : lifetimes) {
+      bytes = random.Pick<int64_t>({0, 1, 256, random.Int(1, 5000), int64_t{3} << 31});
+      first = static_cast<int>(random.Int(0, 20));
+      last = first + random.Pick({0, 1, 1, 2, 10});
+    }
+    const auto [offsets, total] = PackArena(lifetimes);
+    for (size_t i = 0; i < lifetimes.size(); ++i) {
+      const Lifetime& a = lifetimes[i];
+      ASSERT_EQ(offsets[i] % kArenaAlignment, 0);
+      ASSERT_LE(offsets[i] + a.bytes, total);
+      for (size_t j = 0; j < i; ++j) {
+        const Lifetime& b = lifetimes[j];
+        const bool meet_in_time = std::max(a.first, b.first) <= std::min(a.last, b.last);
+        const bool meet_in_memory =
+            std::max(offsets[i], offsets[j]) < std::min(offsets[i] + a.bytes, offsets[j] + b.bytes);
+        ASSERT_FALSE(meet_in_time && meet_in_memory) << i << " and " << j;
+      }
+    }
+  }
+}
+
+TEST(Arena, ReusesJoinsAndExtendsItsGaps) {
+  EXPECT_EQ(PackArena({{1024, 0, 1}, {1024, 1, 2}, {1024, 2, 3}, {1024, 3, 4}}).bytes, 2048);
+  EXPECT_EQ(PackArena({{512, 0, 0}, {512, 0, 0}, {256, 0, 1}, {1024, 1, 1}}).bytes, 1280);
+  EXPECT_EQ(PackArena({{512, 0, 1}, {256, 0, 0}, {1024, 1, 1}}).bytes, 1536);
+}
+
+// Each scan is a launch, and stores its result for the next.
+Case Scans(int rows, int count) {
+  Snippet scans = {absl::StrCat("x: i32[", rows, ",64]"), "y = x"};
+  for (int i = 0; i < count; ++i) scans.statements += "; y = cumsum(y, 1)";
+  return Record(scans, Fill::kSmall);
+}
+
+TEST(Arena, AChainOfLaunchesNeedsTwoTemporaries) {
+  const Planning planning = PlanCase(Scans(100, 9), jit::TargetByName("sm_86").value()).value();
+  EXPECT_EQ(planning.main.launches.size(), 9);
+  EXPECT_EQ(planning.main.arena_bytes, 2 * 100 * 64 * 4);
+}
+
+// Checks one more run, whose inputs and outputs lie at new addresses.
+class Repeated {
+ public:
+  Repeated(Device& device, const Case& test_case)
+      : runner_(device, test_case),
+        bounds_(BoundOutputs(*test_case.region, test_case.inputs).value()) {}
+
+  absl::Status Run() {
+    ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, runner_.Run());
+    return CheckWithinBounds(outputs, bounds_);
+  }
+
+ private:
+  Runner runner_;
+  std::vector<Bounds> bounds_;
+};
+
+using Graphs = jit::DeviceTest;
+
+TEST_F(Graphs, OneGraphFollowsTheBuffersAndTheArenaAsTheyMove) {
+  const auto device = MakeGpu().value();
+  Repeated small(*device, Scans(4, 4));
+  ASSERT_OK(small.Run());
+  ASSERT_OK(small.Run());
+  ASSERT_OK(Repeated(*device, Scans(4000, 4)).Run());
+
+  const auto counts = [] {
+    using emulator::CountCalls;
+    return std::array{CountCalls("cuGraphLaunch"), CountCalls("cuGraphCreate"),
+                      CountCalls("cuLaunchKernelEx")};
+  };
+  auto expected = emulator::IsEmulated() ? counts() : decltype(counts()){};
+  for (int run = 0; run < 3; ++run) ASSERT_OK(small.Run());
+  expected[0] += 3;
+  if (emulator::IsEmulated()) {
+    EXPECT_EQ(counts(), expected);
+  }
+}
+
+// Gives the driver a launch as it is, past the gate. Its window is empty, so it touches no memory.
+absl::Status LaunchDirectly(const PlannedLaunch& launch) {
+  using jit::Driver;
+  ASSIGN_OR_RETURN(const auto context, jit::Context::Open(0));
+  ASSIGN_OR_RETURN(const std::string image,
+                   jit::Compiler(context->target().architecture).Compile(launch.source));
+  jit::Handle<CUmodule, &Driver::ModuleUnload> module(context);
+  RETURN_IF_ERROR(module.Create(&Driver::ModuleLoadData, image.data()));
+  CUfunction function = nullptr;
+  RETURN_IF_ERROR(context->Call(&Driver::ModuleGetFunction, &function, module.get(),
+                                launch.source.entry.c_str()));
+
+  CUlaunchConfig config{};
+  config.gridDimX = launch.asked.grid[0];
+  config.gridDimY = config.gridDimZ = config.blockDimY = config.blockDimZ = 1;
+  config.blockDimX = launch.asked.block[0];
+  config.sharedMemBytes = launch.asked.shared_bytes;
+  std::vector<std::byte> arguments = launch.arguments;
+  jit::Window window;
+  std::array<void*, 2> parameters = {arguments.data(), &window};
+  RETURN_IF_ERROR(
+      context->Call(&Driver::LaunchKernelEx, &config, function, parameters.data(), nullptr));
+  return context->Call(&Driver::StreamSynchronize, nullptr);
+}
+
+TEST(Retiling, RunsWhatADriverWithLowLimitsRefusesAsFirstAskedFor) {
+  if (!emulator::IsEmulated()) GTEST_SKIP() << "only the emulated driver's limits can be lowered";
+  const struct {
+    const char* variable;
+    const char* value;
+    Snippet snippet;
+  } rows[] = {
+      {"SHAPEVM_EMULATOR_MAX_GRID", "7,3,2", {"x: f32[401,200]", "_, y = topk(x, 10)"}},
+      {"SHAPEVM_EMULATOR_MAX_BLOCK", "64", {"x: f32[3,4000]", "y = softmax(x)"}},
+      {"SHAPEVM_EMULATOR_MAX_SHARED",
+       "16384",
+       {"q: f16[1,1,70,64], k: f16[1,1,64,64]", "y = attention(q, k, k)"}},
+  };
+  for (const auto& [variable, value, snippet] : rows) {
+    SCOPED_TRACE(variable);
+    Case test_case = Record(snippet, Fill::kSmall);
+    test_case.factor_type = DType::kF16;
+    const jit::Target usual = jit::Context::Open(0).value()->target();
+    const Plan asked = PlanCase(test_case, usual).value().main;
+    ASSERT_EQ(asked.launches.size(), 1);
+    ASSERT_OK(LaunchDirectly(asked.launches[0]));
+
+    const ScopedVariable limit(variable, value);
+    EXPECT_THAT(LaunchDirectly(asked.launches[0]).message(), testing::HasSubstr("cuLaunchKernel"));
+    EXPECT_TRUE(MatchesCpu(test_case));
+  }
+}
+
+}  // namespace
+}  // namespace shapevm::test
