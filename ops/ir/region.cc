@@ -82,7 +82,9 @@ struct Speller {
   Spelling operator()(const primitive::Matmul& /*p*/) { return {"matmul"}; }
   Spelling operator()(const primitive::Copy& /*p*/) { return {"copy"}; }
   Spelling operator()(const primitive::Twin& p) { return {"twin", StrCat(" parity=", p.parity)}; }
-  Spelling operator()(const primitive::Scores& /*p*/) { return {"scores"}; }
+  Spelling operator()(const primitive::Scores& p) {
+    return {"scores", StrCat(" attention=", p.attention)};
+  }
   Spelling operator()(const primitive::Attend& p) {
     return {"attend", StrCat(" guard=", static_cast<int>(p.guard))};
   }

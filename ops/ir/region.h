@@ -133,6 +133,7 @@ struct Twin {
 
 // (q, k): their matrix product in f32, which only elementwise work on the way to an Attend reads.
 struct Scores {
+  int attention;  // Keeps apart those of several Attends that share q and k.
   bool operator==(const Scores&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #include "ops/kernels/emitter.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
@@ -127,6 +128,10 @@ void Emitter::AddSize(std::string name, int64_t value) {
 void Emitter::AddArgument(std::string name, int64_t value) {
   AddSize(std::move(name), value);
   kernel_.sizes.back().is_argument = true;
+}
+
+void Emitter::AddFloat(std::string name, float value) {
+  kernel_.sizes.push_back({std::move(name), Size::Kind::kBits32, std::bit_cast<uint32_t>(value)});
 }
 
 std::string Emitter::NameSize(Size::Kind kind, int64_t value) {

@@ -85,6 +85,7 @@ class Emitter {
   // Numbers from shapes. An argument is never a constant, for kernels that differ in nothing else.
   void AddSize(std::string name, int64_t value);
   void AddArgument(std::string name, int64_t value);
+  void AddFloat(std::string name, float value);  // As its bits.
 
   // A number that a hook needs. Each use gets its own name, so that which numbers happen to be
   // equal does not shape the source.

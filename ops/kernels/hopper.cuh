@@ -8,6 +8,9 @@ constexpr int kWarpgroupSize = 128;
 // The shuffle tells the compiler that this is the same throughout a warp.
 DEVICE int Warpgroup() { return Shuffle(Thread() / kWarpgroupSize, 0); }
 
+// SyncBlock, for warpgroups that arrive from different places in the code.
+DEVICE void SyncWarpgroups() { asm volatile("barrier.sync 0;" ::: "memory"); }
+
 // A warpgroup gives registers back to its block, or waits to get more.
 template <int kCount>
 DEVICE void LowerRegisters() {
@@ -85,33 +88,20 @@ class alignas(64) TensorMap {
  public:
   DEVICE void Prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
-  DEVICE void CopyTile(void* to, Barrier& barrier, const int (&at)[3]) const {
+  DEVICE void CopyTile(void* to, Barrier& barrier, int x, int y, int z) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(SharedAddress(to)),
-        "l"(this), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2])
+        "l"(this), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
         : "memory");
   }
 
-  DEVICE void CopyTile(void* to, Barrier& barrier, const int (&at)[5]) const {
+  DEVICE void CopyTile(void* to, Barrier& barrier, int v, int w, int x, int y, int z) const {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(SharedAddress(to)),
-        "l"(this), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]),
-        "r"(at[4])
+        "l"(this), "r"(barrier.address()), "r"(v), "r"(w), "r"(x), "r"(y), "r"(z)
         : "memory");
-  }
-
-  // Brings a tile as far as L2.
-  DEVICE void PrefetchTile(const int (&at)[3]) const {
-    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(this),
-                 "r"(at[0]), "r"(at[1]), "r"(at[2]));
-  }
-
-  DEVICE void PrefetchTile(const int (&at)[5]) const {
-    asm volatile(
-        "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(this),
-        "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]));
   }
 
  private:

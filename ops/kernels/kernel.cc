@@ -7,7 +7,6 @@
 #include "absl/strings/substitute.h"
 #include "base/math.h"
 #include "ops/kernels/headers.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -80,12 +79,11 @@ $5(const __grid_constant__ Kernel kernel, Window window) {
   if (block < window.end) $6(kernel, Index(block));
 }
 )";
-  return {geometry.kernel,
-          absl::Substitute(kSource, wide_index ? "i64" : "i32", header, fields, members, bounds,
-                           geometry.kernel, function,
-                           std::string(Tune("PDL_TOP", 0) ? "ReleaseSuccessor();" : "") +
-                               (starts_early ? "" : "FollowPredecessor();\n  ")),
-          &KernelHeaders()};
+  return {
+      geometry.kernel,
+      absl::Substitute(kSource, wide_index ? "i64" : "i32", header, fields, members, bounds,
+                       geometry.kernel, function, starts_early ? "" : "FollowPredecessor();\n  "),
+      &KernelHeaders()};
 }
 
 std::vector<std::byte> Kernel::Arguments() const {

@@ -1,5 +1,6 @@
 // The Device that runs regions on a GPU, and remembers their plans.
 #include <algorithm>
+#include <functional>
 
 #include "base/status.h"
 #include "ops/plan/prepare.h"
@@ -63,11 +64,13 @@ class CudaDevice final : public Device {
 
   absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
                    absl::Span<const Tensor> outputs) override {
-    ASSIGN_OR_RETURN(PreparedRegion * prepared, Find(region, inputs, outputs));
-    LoadedPlan& plan = prepared->plan;
-    for (const auto& [base, input] : prepared->inputs) plan.Bind(base, inputs[input].data());
-    for (size_t i = 0; i < outputs.size(); ++i)
-      plan.Bind(prepared->first_output + i, outputs[i].data());
+    if (latest_ == nullptr || region != key_.region || !IsLatest(inputs, outputs)) {
+      latest_ = nullptr;
+      ASSIGN_OR_RETURN(PreparedRegion * prepared, Find(region, inputs, outputs));
+      Bind(*prepared, inputs, outputs);
+      latest_ = &prepared->plan;
+    }
+    LoadedPlan& plan = *latest_;
     stats_.launches += plan.launch_count();
     stats_.launches_retiled += plan.retiled_count();
     return workspace_->Run(plan);
@@ -86,6 +89,42 @@ class CudaDevice final : public Device {
     uint64_t last_use;
   };
 
+  // Where a tensor lies. The region knows its type and shape.
+  struct Place {
+    const std::byte* memory;
+    int64_t offset;
+    Dims strides;
+
+    bool Holds(const Tensor& tensor) const {
+      if (memory != tensor.buffer->data || offset != tensor.view.offset) return false;
+      int64_t difference = 0;  // A call of memcmp would take longer.
+      for (size_t i = 0; i < strides.size(); ++i) difference |= strides[i] ^ tensor.view.strides[i];
+      return difference == 0;
+    }
+  };
+
+  bool IsLatest(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) const {
+    const auto holds = std::mem_fn(&Place::Holds);
+    const auto first_output = places_.begin() + std::ssize(inputs);
+    return std::equal(places_.begin(), first_output, inputs.begin(), holds) &&
+           std::equal(first_output, places_.end(), outputs.begin(), holds);
+  }
+
+  void Bind(PreparedRegion& prepared, absl::Span<const Tensor> inputs,
+            absl::Span<const Tensor> outputs) {
+    LoadedPlan& plan = prepared.plan;
+    for (const auto& [base, input] : prepared.inputs) plan.Bind(base, inputs[input].data());
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      plan.Bind(prepared.first_output + i, outputs[i].data());
+    }
+    places_.clear();
+    for (const auto& tensors : {inputs, outputs}) {
+      for (const Tensor& tensor : tensors) {
+        places_.push_back({tensor.buffer->data, tensor.view.offset, tensor.view.strides});
+      }
+    }
+  }
+
   // Fills key_ without allocating, since every warm call comes through here.
   void MakeKey(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
                absl::Span<const Tensor> outputs) {
@@ -102,9 +141,8 @@ class CudaDevice final : public Device {
     }
     for (const Tensor& output : outputs) {
       key_.words.push_back(address(output) % Slot::kMaxAlignment);
-      for (size_t i = 0; i < variable_inputs_.size(); ++i) {
-        if (variable_inputs_[i] == output.data()) key_.words.push_back(~static_cast<int64_t>(i));
-      }
+      const auto tied = std::ranges::find(variable_inputs_, output.data());
+      key_.words.push_back(tied - variable_inputs_.begin());
     }
   }
 
@@ -137,6 +175,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<Workspace> workspace_;  // After the plans, since it waits for them as it goes.
   PlanKey key_;
   std::vector<const std::byte*> variable_inputs_;
+  LoadedPlan* latest_ = nullptr;  // That of key_, bound to the tensors at places_.
+  std::vector<Place> places_;
   uint64_t clock_ = 0;
   DeviceStats stats_;
 };

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/status.h"
-#include "ops/kernels/tune.h"
 #include "ops/plan/peaks.h"
 
 namespace shapevm {
@@ -81,8 +80,7 @@ absl::Status LoadedPlan::BuildGraph() {
   std::vector<jit::Graph::Step> steps;
   steps.reserve(launches_.size());
   for (const Launch& launch : launches_)
-    steps.push_back({&launch.kernel, launch.arguments,
-                     Tune("PDL", 1) ? jit::Start::kEarly : jit::Start::kAfterPrevious});
+    steps.push_back({&launch.kernel, launch.arguments, jit::Start::kEarly});
   ASSIGN_OR_RETURN(graph_, jit::Graph::Create(context_, steps));
   return absl::OkStatus();
 }

@@ -35,7 +35,8 @@ class Matcher {
       return;
     }
 
-    NodeId score = editor_.Add({primitive::Scores{}, DType::kF32, editor_[product].shape, {q, k}});
+    NodeId score =
+        editor_.Add({primitive::Scores{mixing}, DType::kF32, editor_[product].shape, {q, k}});
     if (scale_ != 1) {
       score = editor_.Apply(ScalarOp::kMul, score,
                             editor_.Scalar(static_cast<float>(scale_), editor_[score].shape));

@@ -1,7 +1,7 @@
 // Attention that never stores its scores. Each warp takes 16 queries through the keys, a tile at a
 // time, and keeps a running softmax: the largest score so far, and sums that are relative to it.
 //
-// One tile's softmax overlaps with mixing in the values of the tile before. Where queries are few,
+// One tile's scores are multiplied along with the values of the tile before. Where queries are few,
 // several blocks each take a part of the keys, and a row program joins what they store.
 #pragma once
 
@@ -11,7 +11,7 @@
 // Which rows give zeros instead of NaN.
 enum class Guard { kNone, kMaskedRows, kNanRows };
 
-// The Core starts the two products, and Finish<n> waits for all of them but the latest n.
+// The Core starts the two products, and Finish waits for them.
 template <typename Kernel, typename Core>
 class Attention {
  public:
@@ -33,7 +33,8 @@ class Attention {
 
     Await<1>();
     Core::Score(scores_, shared_.queries, shared_.keys[0]);
-    Core::template Finish<0>(scores_);
+    Core::Finish(scores_, sums_);
+    KeepPace(first, 0);
     Weigh(first);
     PackWeights();
 
@@ -41,20 +42,21 @@ class Attention {
 #pragma unroll 1
     for (Index key = first + kKeys; Kernel::kBuffers > 1 && key < end_; key += kKeys) {
       turn ^= 1;
-      Await<0>();
+      if (!Lags()) Await<0>();
       Core::Score(scores_, shared_.queries, shared_.keys[turn]);
       Core::Mix(sums_, weights_, shared_.values[turn ^ 1]);
-      LoadAhead(key, turn);
-      Core::template Finish<1>(scores_);
+      if (!Lags()) LoadAhead(key, turn);
+      Core::Finish(scores_, sums_);
+      KeepPace(key, turn);
       const Vector<f32, 2> factors = Weigh(key);
-      Core::template Finish<0>(sums_);
       ForEachSum([&](f32& sum, int half) { sum *= factors[half]; });
       PackWeights();
     }
 
-    Await<0>();
+    if (!Lags()) Await<0>();
     Core::Mix(sums_, weights_, shared_.values[turn]);
-    Core::template Finish<0>(sums_);
+    Core::Finish(scores_, sums_);
+    if constexpr (kKeys == 16 && Kernel::kBuffers == 1) MixRemainders();
     Store();
   }
 
@@ -63,7 +65,6 @@ class Attention {
   static constexpr int kRows = Kernel::kTileRows;
   static constexpr int kKeys = Kernel::kTileKeys;
   static constexpr int kColumns = Kernel::kTileColumns;
-  static constexpr f32 kLog2E = 1.44269504f;
 
   // Finite, so that a masked score less the largest is -inf and not NaN.
   static constexpr f32 kLeastLargest = -3.40282347e38f;
@@ -117,8 +118,17 @@ class Attention {
   template <int kPending>
   static DEVICE void Await() {
     WaitForCopies<kPending>();
-    Core::ShowPanels();
-    SyncBlock();
+    Core::SyncPanels();
+  }
+
+  // A second warpgroup meets the first between its products and its softmax, not before its
+  // products. Each then has the tensor cores while the other works on its softmax.
+  static DEVICE bool Lags() { return Kernel::kBuffers > 1 && Core::IsSecondWarpgroup(); }
+
+  DEVICE void KeepPace(Index key, int turn) {
+    if (!Lags()) return;
+    Await<0>();
+    if (key + kKeys < end_) LoadAhead(key + kKeys, turn ^ 1);
   }
 
   template <typename Visit>
@@ -148,6 +158,8 @@ class Attention {
   // Turns the tile's products into weights, and returns what the earlier sums must be scaled by.
   DEVICE Vector<f32, 2> Weigh(Index key) {
     Score(key);
+    const f32 rate =
+        FromBits<f32>(kernel_.rate);  // A weight is 2 to the power of rate times its score.
     Vector<f32, 2> factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -157,15 +169,15 @@ class Attention {
         largest = Max(largest, Max(fragment[2 * half], fragment[2 * half + 1]));
       largest = Max(largest, ShuffleXor(largest, 1));
       largest = Max(largest, ShuffleXor(largest, 2));
-      factors[half] = FastExp2((largest_[half] - largest) * kLog2E);
+      factors[half] = FastExp2((largest_[half] - largest) * rate);
       largest_[half] = largest;
 
       totals_[half] *= factors[half];
 #pragma unroll
       for (auto& fragment : scores_) {
         f32* pair = &fragment[2 * half];
-        pair[0] = FastExp2((pair[0] - largest) * kLog2E);
-        pair[1] = FastExp2((pair[1] - largest) * kLog2E);
+        pair[0] = FastExp2((pair[0] - largest) * rate);
+        pair[1] = FastExp2((pair[1] - largest) * rate);
         totals_[half] += pair[0] + pair[1];
       }
     }
@@ -179,6 +191,19 @@ class Attention {
       const f32* pair = &scores_[i / 2][i % 2 * 2];
       weights_[i / 4][i % 4] = Pack<typename Kernel::V::Value>(pair[0], pair[1]);
     }
+  }
+
+  // Among so few keys, the errors of rounding the weights do not average out. So what the rounding
+  // dropped is mixed in too.
+  DEVICE void MixRemainders() {
+#pragma unroll
+    for (auto& fragment : scores_) {
+#pragma unroll
+      for (f32& weight : fragment) weight -= Widen(Cast<typename Kernel::V::Value>(weight));
+    }
+    PackWeights();
+    Core::Mix(sums_, weights_, shared_.values[0]);
+    Core::Finish(scores_, sums_);
   }
 
   DEVICE void Store() {

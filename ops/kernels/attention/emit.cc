@@ -1,5 +1,6 @@
 // Generates fused attention.
 #include <array>
+#include <numbers>
 
 #include "base/math.h"
 #include "ops/kernels/attention/restate.h"
@@ -32,8 +33,12 @@ void AddOperands(Emitter& emitter, const Job& job, const family::Attention& atte
           .ToString());
 }
 
-void AddScores(Emitter& emitter, const family::Attention& attention) {
-  const auto [score, limit] = FindLimit(emitter.exprs(), attention.score, attention.keys);
+void AddScores(Emitter& emitter, const family::Attention& attention, bool is_split) {
+  auto [score, limit] = FindLimit(emitter.exprs(), attention.score, attention.keys);
+
+  // The parts of a split are joined by their true largest scores.
+  const double factor = is_split ? 1 : TakeFactor(emitter.exprs(), score);
+  emitter.AddFloat("rate", static_cast<float>(factor * std::numbers::log2e));
   const int vector = attention.keys % 2 == 0 ? 2 : 1;
   emitter.Constant("kScoreVector", vector);
   emitter.Flag("kHasLimit", limit.has_value());
@@ -74,7 +79,7 @@ Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Sto
   emitter.Member(absl::StrCat(
       "static constexpr Guard kGuard = Guard::", kGuards[static_cast<int>(attention.guard)], ";"));
   AddOperands(emitter, job, attention, tiling);
-  AddScores(emitter, attention);
+  AddScores(emitter, attention, tiling.parts > 1);
   AddStores(emitter, job,
             {.stores = job.group.stores,
              .sum_type = DType::kF32,

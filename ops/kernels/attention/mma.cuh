@@ -23,10 +23,11 @@ struct WarpCore {
       MultiplyByPanel<1, kFragments>(&sums, &weights[step], values, 0, 16 * step);
   }
 
-  template <int kPending, typename Sums>
-  static DEVICE void Finish(Sums&) {}
+  template <typename Scores, typename Sums>
+  static DEVICE void Finish(Scores&, Sums&) {}
 
-  static DEVICE void ShowPanels() {}
+  static DEVICE void SyncPanels() { SyncBlock(); }
+  static DEVICE bool IsSecondWarpgroup() { return false; }
 };
 
 template <typename Kernel>

@@ -81,6 +81,15 @@ LimitedScore FindLimit(ExprPool& exprs, ExprId score, int64_t keys) {
   return {score};
 }
 
+double TakeFactor(const ExprPool& exprs, ExprId& score) {
+  const Expr& product = exprs[score];
+  if (!product.Is(ScalarOp::kMul)) return 1;
+  const double factor = exprs.AsFloat(product.operands[1]).value_or(0);
+  if (!(factor > 0 && factor <= 1) || !std::isnormal(static_cast<float>(factor))) return 1;
+  score = product.operands[0];
+  return factor;
+}
+
 SplitAttention SplitKeys(const Job& job, int64_t parts) {
   constexpr DType kF32 = DType::kF32;
   const auto& whole = std::get<family::Attention>(job.group.operation);

@@ -17,6 +17,9 @@ struct LimitedScore {
 };
 LimitedScore FindLimit(ExprPool& exprs, ExprId score, int64_t keys);
 
+// Takes a constant factor in (0, 1] off the score, and returns it, or else 1.
+double TakeFactor(const ExprPool& exprs, ExprId& score);
+
 // What the parts of split attention store, and the row program that joins them.
 struct SplitAttention {
   Group parts;                    // Its batch counts through the parts too.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/math.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -20,8 +19,7 @@ int64_t AttentionTiling::SharedBytes() const {
 
 AttentionTiling TileAttention(const Job& job, const family::Attention& attention) {
   const jit::Target& target = job.target;
-  const Core core =
-      Tune("A_WGMMA", 1) ? BestCore(job, job.group.exprs[attention.q].type) : Core::kMma;
+  const Core core = BestCore(job, job.group.exprs[attention.q].type);
   const bool is_wgmma = core == Core::kWgmma;
   AttentionTiling tiling{
       .core = core,
@@ -31,14 +29,13 @@ AttentionTiling TileAttention(const Job& job, const family::Attention& attention
   // Taller tiles load the keys less often, but only long rows of keys make that matter.
   const auto blocks = [&](int rows) { return attention.batches * CeilDiv(attention.rows, rows); };
   const bool is_large =
-      attention.rows > 64 && attention.keys > 256 && blocks(128) >= target.sm_count;
-  tiling.tile_rows =
-      std::min(Tune("A_ROWS", is_large ? 128 : 64), job.Threads(256) / kWarpSize * 16);
+      is_wgmma && attention.rows > 64 && attention.keys > 256 && blocks(128) >= target.sm_count;
+  tiling.tile_rows = std::min(is_large ? 128 : 64, job.Threads(256) / kWarpSize * 16);
 
-  const bool splits = attention.keys >= Tune("A_SPLIT", kMinKeysToSplit) &&
-                      4 * blocks(tiling.tile_rows) <= target.sm_count;
+  const bool splits =
+      attention.keys >= kMinKeysToSplit && 4 * blocks(tiling.tile_rows) <= target.sm_count;
   const int most_keys = tiling.tile_columns <= (is_wgmma ? 128 : 64) && !splits ? 128 : 64;
-  tiling.tile_keys = Tune("A_KEYS", std::clamp(PowerOfTwoAbove(attention.keys), 16, most_keys));
+  tiling.tile_keys = std::clamp(PowerOfTwoAbove(attention.keys), 16, most_keys);
   while (true) {
     const int64_t tiles = CeilDiv(attention.keys, tiling.tile_keys);
     const int64_t parts =

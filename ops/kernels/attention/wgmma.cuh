@@ -1,4 +1,4 @@
-// Attention's products through wgmma, which runs while the threads work on the softmax.
+// Attention's products through wgmma, with 64 queries to a warpgroup.
 #pragma once
 
 #include "ops/kernels/attention/attention.cuh"
@@ -29,13 +29,21 @@ struct WarpgroupCore {
     CommitProducts();
   }
 
-  template <int kPending, typename Sums>
-  static DEVICE void Finish(Sums& sums) {
-    WaitForProducts<kPending>();
+  template <typename Scores, typename Sums>
+  static DEVICE void Finish(Scores& scores, Sums& sums) {
+    WaitForProducts<0>();
+    PinRegisters(scores);
     PinRegisters(sums);
   }
 
-  static DEVICE void ShowPanels() { FenceForTensorCores(); }
+  static DEVICE void SyncPanels() {
+    FenceForTensorCores();
+    SyncWarpgroups();
+  }
+
+  static DEVICE bool IsSecondWarpgroup() {
+    return Kernel::kThreads > kWarpgroupSize && Warpgroup() == 1;
+  }
 };
 
 template <typename Kernel>

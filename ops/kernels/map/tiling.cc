@@ -5,7 +5,6 @@
 
 #include "base/math.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -25,8 +24,7 @@ MapTiling TileMap(const Job& job, const family::Map& map) {
   const int wanted = std::max(1, (vector >= 4 ? 4 : 8) / std::max(1, accesses.count() - 1));
   const int chunks =
       std::min(PowerOfTwoBelow(wanted), PowerOfTwoBelow(vectors / (4 * job.FullLoad())));
-  return {job.Threads(Tune("MAP_THREADS", vectors < job.FullLoad() ? 128 : 256)), vector,
-          Tune("MAP_CHUNKS", chunks)};
+  return {job.Threads(vectors < job.FullLoad() ? 128 : 256), vector, chunks};
 }
 
 std::optional<TransposeTiling> TileTranspose(const Job& job, const family::Map& map) {
@@ -49,12 +47,14 @@ std::optional<TransposeTiling> TileTranspose(const Job& job, const family::Map& 
   const int64_t columns = strides[*best];
   const int size = SizeOf(job.group.exprs[map.value].type);
   TransposeTiling tiling{.shape = {count / (rows * columns), rows, columns},
-                         .threads = job.Threads(Tune("T_THREADS", 256))};
+                         .threads = job.Threads(256)};
   const auto shared_bytes = [&](int64_t tile) { return tile * (tile * size + std::max(size, 4)); };
+  if (shared_bytes(32) > job.target.max_shared_bytes) return std::nullopt;
   const bool large = std::min(rows, columns) > 32 && tiling.threads >= 128 &&
                      count >= 16 * job.FullLoad() &&
                      shared_bytes(64) <= job.target.max_shared_bytes;
-  tiling.tile = Tune("T_TILE", large ? 64 : 32);
+  tiling.tile = large ? 64 : 32;
+  if (large) tiling.threads = job.Threads(1024);
   tiling.shared_bytes = shared_bytes(tiling.tile);
   const int64_t widest =
       std::min(Slot::kMaxAlignment / size, tiling.tile * tiling.tile / tiling.threads);

@@ -11,9 +11,6 @@ namespace {
 
 using enum Variable;
 
-// The weights that a block asks for before its predecessor has ended, at most.
-constexpr int kEarlySteps = 48;
-
 Emitter Begin(const Job& job, Core core) {
   if (core == Core::kWgmma) return {job, "matmul_wgmma", "matmul/wgmma.cuh", "MatmulWgmma"};
   if (core == Core::kMma) return {job, "matmul_mma", "matmul/mma.cuh", "MatmulMma"};
@@ -27,8 +24,7 @@ void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& t
   // The copy engine interleaves only whole groups of columns, and has no axis left for a batch.
   const bool prefers_plain = has_copy_engine && b.is_strided &&
                              (b.outer.size % 32 != 0 || emitter.exprs()[b.value].Uses(kBatch));
-  const bool interleaved =
-      tiling.core != Core::kScalar && b.along_inner && !prefers_plain && Tune("INTERLEAVE", 1);
+  const bool interleaved = tiling.core != Core::kScalar && b.along_inner && !prefers_plain;
   AddOperand(emitter, product.a,
              {tiling.core, Product::LinesAlongInner(product.a), false,
               has_copy_engine ? tiling.tile_rows : 0});
@@ -45,10 +41,8 @@ int64_t AddWgmma(Emitter& emitter, const Job& job, const Product& product,
   emitter.AddSize("tiles", tiles);
   emitter.AddSize("clusters", clusters);
   emitter.AddSize("steps", CeilDiv(product.sizes.inner, tiling.tile_inner));
-  emitter.Flag("kTuneFence", Tune("FENCE", 1));
+
   emitter.Constant("kSplits", tiling.splits);
-  emitter.Constant("kEarlySteps",
-                   std::max(tiling.stages, tiles > clusters ? 0 : Tune("W_EARLY", kEarlySteps)));
   emitter.Constant("kRunsAhead", tiling.runs_ahead);
   emitter.Flag("kTradesRegisters", tiling.producer_registers > 0);
   emitter.Constant("kProducerRegisters", tiling.producer_registers);

@@ -1,6 +1,7 @@
 // Fits wgmma's tiles into an SM, and ranks them by a model of their time.
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 #include "base/math.h"
@@ -11,8 +12,8 @@ namespace shapevm {
 namespace {
 
 constexpr std::array kTileRows = {64, 128, 192};
-constexpr std::array kTileColumns = {32, 64, 96, 128, 192, 256};
-constexpr std::array kSplits = {1, 2, 3, 4, 6, 8};
+constexpr std::array kTileColumns = {32, 64, 128, 192, 256};
+constexpr std::array kSplits = {1, 2, 4, 8};
 constexpr int kMaxStages = 8;
 
 constexpr int kReservedSharedBytes = 1024;  // By the driver, for each block.
@@ -22,12 +23,17 @@ constexpr int kParcelBytes = 1024;          // See wgmma.cuh.
 // What a consumer needs beside its sums and its fetches.
 constexpr int kWorkingRegisters = 40;
 
-// The model, in cycles of an SM.
-constexpr double kProductsPerCycle = 2048;  // Of halves.
-constexpr double kLoadedBytesPerCycle = 48;
-constexpr double kGatherCycles = 2.5;  // For each line.
-constexpr double kTileCycles = 500;
-constexpr double kJoinCycles = 700;
+// The model, in cycles of an SM. It is fitted to what each tiling adds to the time of whole
+// transformers and convolutional networks on an H100. A step has one line for each row and column.
+constexpr double kSumsPerCycle = 32;       // Over one step.
+constexpr double kLineCycles = 1.2;        // From L2.
+constexpr double kSharedLineCycles = 1.2;  // More, if all SMs load at once.
+constexpr double kGatheredLineCycles = 2.9;
+constexpr double kGatherCycles = 290;  // The least that one block's gathered step takes.
+constexpr double kLoadLatency = 1330;  // Which the stages overlap.
+constexpr double kInstructionsPerCycle = 256;
+constexpr double kJoinCycles = 250;  // For each block on an SM, and once more.
+constexpr double kJoinedSumsPerCycle = 5;
 
 class HopperTiler {
  public:
@@ -50,7 +56,7 @@ class HopperTiler {
     for (const int rows : kTileRows) {
       for (const int columns : kTileColumns) {
         for (const int splits : kSplits) {
-          for (const int blocks_per_sm : {2, 1, 3}) {
+          for (const int blocks_per_sm : {2, 1}) {
             const std::optional<MatmulTiling> tiling = Fit(rows, columns, splits, blocks_per_sm);
             double time = tiling ? Cycles(*tiling) : best_time;
             if (tiling && Tune("W", 0) ==
@@ -87,7 +93,10 @@ class HopperTiler {
                         .splits = splits};
     if (!Product::LinesAlongInner(product_.b) && columns % 64 != 0) return std::nullopt;
     if (splits > std::min(Steps(tiling), target_.max_grid[0])) return std::nullopt;
-    if (splits > 1 && tiling.Tiles(sizes_) * splits > target_.sm_count * blocks_per_sm)
+
+    // All clusters must run at once, and larger ones leave some SMs of each GPC unused.
+    const int64_t usable_sms = splits > 2 ? target_.sm_count * 7 / 8 : target_.sm_count;
+    if (splits > 1 && tiling.Tiles(sizes_) * splits > usable_sms * blocks_per_sm)
       return std::nullopt;
     return FitRegisters(tiling) && FitShared(tiling) ? std::optional(tiling) : std::nullopt;
   }
@@ -116,8 +125,7 @@ class HopperTiler {
   bool FitShared(MatmulTiling& tiling) const {
     const int64_t stage_bytes = int64_t{128} * (tiling.tile_rows + tiling.tile_columns);
     const int64_t parcels =
-        tiling.splits > 1 ? RoundUp(tiling.tile_rows / 16 * tiling.tile_columns / 16, tiling.splits)
-                          : 1;
+        tiling.splits > 1 ? tiling.tile_rows / 16 * tiling.tile_columns / 16 : 1;
     const int64_t fixed = kBarrierBytes + parcels * kParcelBytes;
     const int64_t room =
         std::min(target_.max_shared_bytes,
@@ -125,32 +133,37 @@ class HopperTiler {
         fixed;
     const int64_t steps = CeilDiv(Steps(tiling), tiling.splits) *
                           CeilDiv(tiling.Tiles(sizes_), target_.sm_count * tiling.blocks_per_sm);
-    const int64_t wanted = std::clamp<int64_t>(steps, 2, Tune("W_STAGES", kMaxStages));
+    const int64_t wanted = std::clamp<int64_t>(steps, 2, kMaxStages);
     tiling.stages = static_cast<int>(std::min(wanted, room / stage_bytes));
     tiling.shared_bytes = fixed + tiling.stages * stage_bytes;
     return tiling.stages >= std::min<int64_t>(wanted, 3);
   }
 
   double Cycles(const MatmulTiling& tiling) const {
-    const double rows = tiling.tile_rows;
-    const double columns = tiling.tile_columns;
-    const double gathered =
-        (product_.a.is_strided ? 0 : rows) + (product_.b.is_strided ? 0 : columns);
-    const double step =
-        std::max({rows * std::max(columns, 64.0) * 64 / kProductsPerCycle,
-                  (rows + columns) * 128 / kLoadedBytesPerCycle, gathered * kGatherCycles});
-    const double multiply = step * static_cast<double>(CeilDiv(Steps(tiling), tiling.splits));
-    const double store =
-        kTileCycles + rows * columns * (4 + epilogue_instructions_) / 128 / tiling.splits;
-    const double join = tiling.splits > 1 ? kJoinCycles + rows * columns / 8 : 0;
-    const auto turns =
-        static_cast<double>(CeilDiv(tiling.Tiles(sizes_) * tiling.splits, target_.sm_count));
+    const double sums = tiling.tile_rows * tiling.tile_columns;
+    const double lines = tiling.tile_rows + tiling.tile_columns;
+    const double gathered = (product_.a.is_strided ? 0 : tiling.tile_rows) +
+                            (product_.b.is_strided ? 0 : tiling.tile_columns);
+    const auto steps = static_cast<double>(CeilDiv(Steps(tiling), tiling.splits));
+    const double blocks_per_sm = static_cast<double>(tiling.Tiles(sizes_) * tiling.splits) /
+                                 static_cast<double>(target_.sm_count);
+    const double turns = std::ceil(blocks_per_sm);
 
-    // Blocks that share an SM store while the other multiplies, and let the next kernel start
-    // early.
-    if (tiling.blocks_per_sm == 1) return turns * (multiply + store + join) + 1000;
-    return turns * std::max(multiply + 0.3 * store, (multiply + store) / tiling.blocks_per_sm) +
-           0.7 * store + join + (tiling.blocks_per_sm - 2) * 100;
+    // Either an SM is busy throughout, or each of its blocks waits for its own loads and stores.
+    const double step =
+        std::max({sums / kSumsPerCycle, lines * kLineCycles, gathered * kGatheredLineCycles});
+    const double store =
+        sums * (1 + epilogue_instructions_) / kInstructionsPerCycle / tiling.splits;
+    const double block =
+        steps * std::max({step, kLoadLatency / tiling.stages, Gathers() ? kGatherCycles : 0}) +
+        store;
+    const double own =
+        std::max(turns * steps * step, std::ceil(turns / tiling.blocks_per_sm) * block);
+
+    const double join = tiling.splits > 1
+                            ? kJoinCycles * (tiling.blocks_per_sm + 1) + sums / kJoinedSumsPerCycle
+                            : 0;
+    return own + join + blocks_per_sm * steps * lines * kSharedLineCycles;
   }
 
   const jit::Target& target_;

@@ -5,7 +5,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/substitute.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -105,6 +104,9 @@ std::optional<std::string> FeedByCopies(Emitter& emitter, const Operand& operand
   const std::optional<PlainVector> plain = emitter.AsPlainVector(hook);
   if (!can_copy || operand.along_inner != feeding.lines_along_inner || !plain || plain->bytes < 4)
     return std::nullopt;
+  // Locate is also asked about places past the inner end.
+  if (emitter.exprs()[plain->index].reads_memory || emitter.exprs()[plain->guard].reads_memory)
+    return std::nullopt;
   emitter.Member(absl::Substitute("DEVICE const $0* Base($1) const { return $2; }",
                                   Name(operand.type), operand.name,
                                   emitter.NamePointer(plain->slot, false)));
@@ -113,7 +115,7 @@ std::optional<std::string> FeedByCopies(Emitter& emitter, const Operand& operand
   hook.outputs = {{"if (lane == 0) index", plain->index}, {"present", plain->guard}};
   emitter.AddHook(hook);
   return absl::Substitute("kIsConstant = false, kRepeats = $0",
-                          Tune("REPEATS", 1) && Overlaps(emitter, operand, plain->slot));
+                          Overlaps(emitter, operand, plain->slot));
 }
 
 }  // namespace
@@ -125,7 +127,7 @@ Core BestCore(const Job& job, DType type) {
       type == DType::kF16 || ((type == DType::kBF16 || is_tf32) && target.architecture >= 80);
   if (!has_tensor_cores) return Core::kScalar;
   const bool has_room = job.Threads(512) == 512 && target.max_shared_bytes >= 227 << 10;
-  return target.architecture == 90 && has_room && Tune("WGMMA", 1) ? Core::kWgmma : Core::kMma;
+  return target.architecture == 90 && has_room ? Core::kWgmma : Core::kMma;
 }
 
 Unit UnitOf(Core core, DType type) {

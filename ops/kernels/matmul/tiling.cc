@@ -5,7 +5,6 @@
 #include <limits>
 
 #include "base/math.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -32,7 +31,7 @@ constexpr int kMinMmaSharedBytes = 32 << 10;
 
 // The multiply-adds that an SM does in the time of the launch that joins a split's sums.
 constexpr double kScalarJoinCost = 4e5;
-constexpr double kMmaJoinCost = 3e6;
+constexpr double kMmaJoinCost = 6e6;
 constexpr int kMaxSplits = 16;
 
 MatmulTiling Fit(Core core, const Candidate& candidate, DType type, const jit::Target& target) {
@@ -45,10 +44,10 @@ MatmulTiling Fit(Core core, const Candidate& candidate, DType type, const jit::T
                       .part_columns = candidate.part_columns};
   const int64_t lines = candidate.tile_rows + candidate.tile_columns;
   if (core == Core::kScalar) {
-    tiling.tile_inner = Tune("F_INNER", 16);
+    tiling.tile_inner = 16;
     tiling.shared_bytes =
         (lines + 8) * tiling.stages * tiling.tile_inner * SizeOf(ComputeType(type));
-    tiling.blocks_per_sm = Tune("F_BLOCKS", 2);
+    tiling.blocks_per_sm = 2;
     return tiling;
   }
   tiling.threads *= kWarpSize;
@@ -95,8 +94,8 @@ MatmulTiling TileMatmul(const Job& job, const Product& product) {
       const bool is_split = tiling.splits > 1;
       if (is_split && (inner % (tiling.splits * 8) != 0 || tiles * tiling.splits > target.sm_count))
         continue;
-      const int64_t steps =
-          CeilDiv(tiles, target.sm_count) * CeilDiv(inner / tiling.splits, tiling.tile_inner);
+      const int64_t steps = CeilDiv(tiles * tiling.splits, target.sm_count) *
+                            CeilDiv(inner / tiling.splits, tiling.tile_inner);
       const double step_cost =
           tiling.tile_rows * tiling.tile_columns * tiling.tile_inner / candidate.speed;
       const double time = static_cast<double>(steps) * step_cost + (is_split ? join_cost : 0);

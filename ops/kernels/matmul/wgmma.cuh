@@ -24,7 +24,7 @@ class WarpgroupMatmul {
     SetUpBarriers();
     if (Warpgroup() == kConsumers) {
       if constexpr (Kernel::kTradesRegisters) LowerRegisters<Kernel::kProducerRegisters>();
-      if (kFedBy<Feed::kTensorMap> < 2 || Leads()) Produce();
+      if (kCopies || kHooks || Leads()) Produce();
     } else {
       if constexpr (Kernel::kTradesRegisters) RaiseRegisters<Kernel::kConsumerRegisters>();
       Consume();
@@ -49,14 +49,15 @@ class WarpgroupMatmul {
 
   // One run of each thread of a warp.
   using Parcel = Vector<f32, 4>[2][kWarpSize];
-  static constexpr int kParcels = (kWarps * kRuns + kSplits - 1) / kSplits;
+  static constexpr int kParcels = kSplits > 1 ? kWarps* kRuns : 1;
+  static_assert(kParcels % kSplits == 0);
 
   struct Shared {
     Stage stages[kStages];
     Barrier filled[kStages];
     Barrier drained[kStages];
     Barrier delivered;
-    Parcel inbox[kSplits > 1 ? kParcels* kSplits : 1];
+    Parcel inbox[kParcels];
   };
 
   // A place in the ring.
@@ -70,21 +71,21 @@ class WarpgroupMatmul {
     }
   };
 
-  // How many of the two operands arrive that way.
-  template <Feed kFeed>
-  static constexpr int kFedBy = (A::kFeed == kFeed) + (B::kFeed == kFeed);
+  // How the operands arrive.
+  static constexpr int kTensorMaps =
+      (A::kFeed == Feed::kTensorMap) + (B::kFeed == Feed::kTensorMap);
+  static constexpr bool kCopies = A::kFeed == Feed::kCopy || B::kFeed == Feed::kCopy;
+  static constexpr bool kHooks = A::kFeed == Feed::kHook || B::kFeed == Feed::kHook;
 
   static DEVICE bool Leads() { return Thread() == kConsumers * kWarpgroupSize; }
 
   DEVICE void SetUpBarriers() const {
     if (Thread() < kStages) {
-      const int groups = (kFedBy<Feed::kCopy> > 0) + (kFedBy<Feed::kHook> > 0);
-      shared_.filled[Thread()].Initialize(kFedBy<Feed::kTensorMap> + groups * kWarpgroupSize);
+      shared_.filled[Thread()].Initialize(kTensorMaps + (kCopies + kHooks) * kWarpgroupSize);
       shared_.drained[Thread()].Initialize(kWarps);
       if (kSplits > 1 && Thread() == 0) {
-        const int parcels = (kWarps * kRuns - split_ + kSplits - 1) / kSplits;
         shared_.delivered.Initialize(1);
-        shared_.delivered.ArriveAndExpect(parcels * kSplits * sizeof(Parcel));
+        shared_.delivered.ArriveAndExpect(sizeof(shared_.inbox));
       }
       Barrier::Publish();
     }
@@ -102,59 +103,37 @@ class WarpgroupMatmul {
 
   // Producing.
 
-  template <typename Operand>
-  using Coordinates = int[Operand::kInterleaved ? 5 : 3];
-
-  // Calls visit(map, sheet, coordinates) for each copy that makes up a panel.
-  template <typename Operand, typename Panel, typename Visit>
-  DEVICE void ForEachCopy(const Corner& corner, Visit visit) const {
-    const int batch = Operand::kHasBatches ? corner.batch : 0;
+  template <typename Operand, typename Panel>
+  DEVICE void Request(Panel& panel, Barrier& filled, const Corner& corner) const {
+    const TensorMap& map = kernel_.MapOf(Operand{});
     const int outer = corner.outer;
     const int inner = corner.inner;
+    filled.ArriveAndExpect(sizeof(Panel));
     if constexpr (Operand::kInterleaved) {
-      const int at[] = {inner, 0, 0, 0, outer / 32};
-      visit(kernel_.MapOf(Operand{}), 0, at);
+      map.CopyTile(&panel, filled, inner, 0, 0, 0, outer / 32);
     } else {
 #pragma unroll
       for (int sheet = 0; sheet < Panel::kSheets; ++sheet) {
-        const int place = (Panel::kAlongInner ? inner : outer) + sheet * Panel::kLineSize;
-        const int at[] = {place, Panel::kAlongInner ? outer : inner, batch};
-        visit(kernel_.MapOf(Operand{}), sheet, at);
+        map.CopyTile(reinterpret_cast<u8*>(&panel) + sheet * Panel::kSheetBytes, filled,
+                     (Panel::kAlongInner ? inner : outer) + sheet * Panel::kLineSize,
+                     Panel::kAlongInner ? outer : inner, Operand::kHasBatches ? corner.batch : 0);
       }
     }
   }
 
-  template <typename Operand, typename Panel>
-  DEVICE void Request(Panel& panel, Barrier& filled, const Corner& corner) const {
-    filled.ArriveAndExpect(sizeof(Panel));
-    ForEachCopy<Operand, Panel>(
-        corner, [&](const TensorMap& map, int sheet, const Coordinates<Operand>& at) {
-          map.CopyTile(reinterpret_cast<u8*>(&panel) + sheet * Panel::kSheetBytes, filled, at);
-        });
-  }
-
   template <typename Operand>
-  static constexpr bool kStartsEarly = Operand::kFeed == Feed::kTensorMap&& Operand::kIsConstant;
+  static constexpr bool kStartsEarly = (Operand::kFeed == Feed::kTensorMap) && Operand::kIsConstant;
 
-  // Weights need not wait for the previous kernel. Those of the first tile go as far as there is
-  // room.
+  // Weights need not wait for the previous kernel. They fill the ring once, and no more: a prefetch
+  // of the rest into L2 holds up the copies behind it.
   template <typename Operand, typename Panel>
   DEVICE void StartEarly(Panel Stage::*panel, Index batch, Index outer) const {
     if constexpr (kStartsEarly<Operand>) {
-      if (!Leads()) return;
-      const Index end = Min<Index>(end_step_, first_step_ + Kernel::kEarlySteps);
+      const int stages = Leads() ? Min<Index>(kStages, end_step_ - first_step_) : 0;
 #pragma unroll 1
-      for (Index step = first_step_; step < end; ++step) {
-        const Corner corner = {batch, outer, step * kInner};
-        const int stage = step - first_step_;
-        if (stage < kStages) {
-          Request<Operand>(shared_.stages[stage].*panel, shared_.filled[stage], corner);
-        } else {
-          ForEachCopy<Operand, Panel>(
-              corner, [](const TensorMap& map, int, const Coordinates<Operand>& at) {
-                map.PrefetchTile(at);
-              });
-        }
+      for (int stage = 0; stage < stages; ++stage) {
+        Request<Operand>(shared_.stages[stage].*panel, shared_.filled[stage],
+                         {batch, outer, (first_step_ + stage) * kInner});
       }
     }
   }
@@ -186,14 +165,14 @@ class WarpgroupMatmul {
         shared_.drained[cursor.stage].Wait(cursor.lap ^ 1);
         Supply<B>(stage.b, filled, {tile.batch, tile.column, step * kInner}, is_early);
         Supply<A>(stage.a, filled, {tile.batch, tile.row, step * kInner}, is_early);
-        if constexpr (kFedBy < Feed::kCopy >> 0) filled.ArriveAfterCopies();
-        if constexpr (kFedBy < Feed::kHook >> 0) {
+        if constexpr (kCopies) filled.ArriveAfterCopies();
+        if constexpr (kHooks) {
           FenceForTensorCores();
           filled.Arrive();
         }
       }
     }
-    if constexpr (kFedBy < Feed::kCopy >> 0) {
+    if constexpr (kCopies) {
       CommitCopies();
       WaitForCopies<0>();
     }
@@ -208,7 +187,7 @@ class WarpgroupMatmul {
     for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
       const Stage& stage = shared_.stages[cursor.stage];
       shared_.filled[cursor.stage].Wait(cursor.lap);
-      if constexpr (kFedBy < Feed::kCopy >> 0 && Kernel::kTuneFence) FenceForTensorCores();
+      if constexpr (kCopies) FenceForTensorCores();
       BeginProducts();
 #pragma unroll
       for (int inner = 0; inner < kInner; inner += kInner / 4) {
@@ -266,11 +245,11 @@ class WarpgroupMatmul {
     };
     Cursor cursor;
     Sums sums;
-    WaitForPredecessor();
 #pragma unroll 1
     for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
       Epilogue<Kernel, kRuns, Kernel::kRunsAhead> epilogue(
           kernel_, TileOrigin(kernel_, number).Moved(16 * Warp(), 0));
+      WaitForPredecessor();
       epilogue.Begin(owns);
       Multiply(sums, cursor);
       if constexpr (kSplits > 1) {

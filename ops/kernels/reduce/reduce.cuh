@@ -25,6 +25,8 @@ class RowProgram {
   }
 
   DEVICE void Run() {
+    // A norm is short and mostly feeds a matmul, which then has longer to load its weights.
+    if constexpr (Kernel::kStoresElements) ReleaseSuccessor();
     if constexpr (Kernel::kFetches) {
       ForEachVector([&](Index column, bool, typename Kernel::Carried& carried) {
         kernel_.Fetch(row_, column, carried);

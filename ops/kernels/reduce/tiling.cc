@@ -4,7 +4,6 @@
 
 #include "base/math.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -37,8 +36,7 @@ class ReduceTiler {
     team_.across = program.rows > 1 && (row_cost < column_cost ||
                                         (row_cost == column_cost && program.columns < kWarpSize));
     team_.vector =
-        Tune("R_VECTOR",
-             accesses.VectorWidth(team_.along(), team_.across ? program.rows : program.columns));
+        accesses.VectorWidth(team_.along(), team_.across ? program.rows : program.columns);
     row_vectors_ = program.rows / team_.vector_rows();
     column_vectors_ = program.columns / team_.vector_columns();
     tiling_.state_bytes = StateBytes(job, program);
@@ -61,8 +59,7 @@ class ReduceTiler {
     const int wanted_chunks = team_.vector >= 4 && (revisits_ || team_.across) ? 4 : 8;
     int threads = PowerOfTwoAbove(CeilDiv(column_vectors_, wanted_chunks));
     if (team_.across) {
-      team_.row_threads =
-          std::min(Tune("R_ROW_THREADS", revisits_ ? 8 : kWarpSize), PowerOfTwoAbove(row_vectors_));
+      team_.row_threads = std::min(revisits_ ? 8 : kWarpSize, PowerOfTwoAbove(row_vectors_));
       if (!revisits_)
         threads = std::min(threads, PowerOfTwoAbove(CeilDiv(job_.FullLoad(), row_vectors_)));
     }
@@ -71,13 +68,11 @@ class ReduceTiler {
 
     int most = std::min(limit, revisits_ || row_vectors_ < 2 * job_.target.sm_count ? 1024 : 256);
     if (UsesCluster(limit))
-      most =
-          Tune("R_CLUSTER_THREADS",
-               std::clamp(
-                   PowerOfTwoAbove(CeilDiv(column_vectors_, kMaxClusterSize * MaxResidentChunks())),
-                   256, limit));
-    team_.column_threads = Tune("R_COLUMN_THREADS", std::min(threads, most / team_.row_threads));
-    team_.threads = std::max(team_.size(), std::min(limit, Tune("R_THREADS", 128)));
+      most = std::clamp(
+          PowerOfTwoAbove(CeilDiv(column_vectors_, kMaxClusterSize * MaxResidentChunks())), 256,
+          limit);
+    team_.column_threads = std::min(threads, most / team_.row_threads);
+    team_.threads = std::max(team_.size(), std::min(limit, 128));
     tiling_.in_cluster = UsesCluster(limit);
   }
 
@@ -100,18 +95,17 @@ class ReduceTiler {
           std::clamp<int64_t>(2 * job_.FullLoad() / threads, 1, CeilDiv(loads, kMinLoadsToSplit));
       if (loads <= 2 * kMinLoadsToSplit) parts = 1;
     }
-    parts = Tune("R_PARTS", static_cast<int>(parts));
+
     const int64_t part_loads = CeilDiv(loads, parts);
     const int64_t rounds = CeilDiv(part_loads, team_.vector >= 8 ? 4 : 8);
     const bool at_once = part_loads <= (revisits_ ? MaxResidentChunks() : 12);
-    tiling_.chunks =
-        Tune("R_CHUNKS", static_cast<int>(at_once ? part_loads : CeilDiv(part_loads, rounds)));
+    tiling_.chunks = static_cast<int>(at_once ? part_loads : CeilDiv(part_loads, rounds));
     tiling_.part_columns =
         RoundUp(part_loads, tiling_.chunks) * team_.column_threads * team_.vector_columns();
     tiling_.parts = tiling_.in_cluster ? parts : CeilDiv(program_.columns, tiling_.part_columns);
 
     // That takes registers, and only helps the blocks that start first.
-    tiling_.fetches = Tune("R_FETCH", 1) && tiling_.resident() && tiling_.chunks <= 4 &&
+    tiling_.fetches = tiling_.resident() && tiling_.chunks <= 4 &&
                       row_vectors_ * team_.column_threads * tiling_.parts <= 2 * job_.FullLoad();
   }
 

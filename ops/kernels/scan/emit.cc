@@ -1,7 +1,6 @@
 // Generates scans.
 #include "base/math.h"
 #include "ops/kernels/scan/tiling.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -47,7 +46,7 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   emitter.Constant("kRun", tiling.run);
   emitter.Flag("kExclusive", scan.exclusive);
   emitter.Flag("kChained", tiles > 1);
-  emitter.Constant("kLookBackDepth", Tune("S_DEPTH", 2));
+  emitter.Constant("kLookBackDepth", 1);
   emitter.AddHook(LoadHook({kRow, kColumn}, Name(type), team.along(), team.vector, scan.value));
   emitter.AddHook(
       StoreHook({kRow, kColumn}, Name(type), team.along(), team.vector, job.group.stores));
@@ -57,7 +56,7 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   const int64_t shared_bytes =
       tiles > 1 || team.size() > kWarpSize ? 8 + RoundUp(totals * SizeOf(type), 8) : 0;
   kernels.push_back(std::move(emitter).Finish(row_blocks * tiles, team.threads, shared_bytes));
-  if (tiles > 1) kernels.back().blocks_per_sm = Tune("S_BLOCKS", std::min(8, 1024 / team.threads));
+  if (tiles > 1) kernels.back().blocks_per_sm = std::min(8, 1024 / team.threads);
   return kernels;
 }
 

@@ -4,7 +4,6 @@
 
 #include "base/math.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -25,17 +24,17 @@ ScanTiling TileScan(const Job& job, const family::Scan& scan) {
   team.vector = accesses.VectorWidth(team.along(), team.across ? scan.rows : scan.columns);
 
   const int size = std::max(4, SizeOf(job.group.exprs[scan.value].type));
-  const int most_vectors = Tune("S_VECTORS", std::min(8, kBytesPerThread / size / team.vector));
+  const int most_vectors = std::min(8, kBytesPerThread / size / team.vector);
   const int64_t vectors = scan.columns / team.vector_columns();
   if (team.across) {
-    team.row_threads = std::min(Tune("S_ROWS", kMaxTileRows) / team.vector,
-                                PowerOfTwoAbove(scan.rows / team.vector));
+    team.row_threads =
+        std::min(kMaxTileRows / team.vector, PowerOfTwoAbove(scan.rows / team.vector));
   }
   // Short rows leave each thread a few vectors, which keeps more rows under way.
   const int wanted = PowerOfTwoAbove(CeilDiv(vectors, std::min(most_vectors, team.across ? 8 : 4)));
-  const int limit = job.Threads(Tune("S_THREADS", team.across ? 256 : 512));
-  team.column_threads = Tune("S_COLUMN_THREADS", std::min(wanted, limit / team.row_threads));
-  team.threads = std::max(team.size(), job.Threads(Tune("S_BLOCK", 128)));
+  const int limit = job.Threads(512);
+  team.column_threads = std::min(wanted, limit / team.row_threads);
+  team.threads = std::max(team.size(), job.Threads(128));
 
   const int loads =
       static_cast<int>(std::min<int64_t>(most_vectors, CeilDiv(vectors, team.column_threads)));

@@ -2,7 +2,6 @@
 #include "base/math.h"
 #include "ops/kernels/emitter.h"
 #include "ops/kernels/sort/tiling.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -60,8 +59,7 @@ Kernel Emit(const Job& job, const family::Sort& sort, const SortStage& stage, in
   const int64_t blocks = CeilDiv(sort.rows * stage.runs(), stage.threads / stage.team);
   Kernel kernel = std::move(emitter).Finish(blocks, stage.threads, stage.shared_bytes);
   // Left to itself, the compiler spills keys to fit more blocks.
-  if (stage.kind == Kind::kSelect)
-    kernel.blocks_per_sm = std::min(8, Tune("K_SM", 768) / stage.threads);
+  if (stage.kind == Kind::kSelect) kernel.blocks_per_sm = std::min(8, 768 / stage.threads);
   return kernel;
 }
 

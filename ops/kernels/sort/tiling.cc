@@ -4,7 +4,6 @@
 
 #include "base/math.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -44,14 +43,14 @@ class SortTiler {
   }
 
   SortStage Select(int64_t length, int vector) const {
-    const int most_items = Tune("K_ITEMS", MaxItems(length));
+    const int most_items = MaxItems(length);
     const int k = static_cast<int>(sort_.k);
     SortStage stage{.kind = Kind::kSelect, .length = length, .kept = k, .vector = vector};
     // The bound is tight when there are a few times more threads than entries to keep.
     const int wanted =
         std::max(PowerOfTwoAbove(CeilDiv(length, most_items)), PowerOfTwoAbove(2 * sort_.k));
-    stage.team = job_.Threads(std::min(wanted, Tune("K_TEAM", 256)));
-    stage.threads = stage.team == kWarpSize ? job_.Threads(Tune("K_THREADS", 128)) : stage.team;
+    stage.team = job_.Threads(std::min(wanted, 256));
+    stage.threads = stage.team == kWarpSize ? job_.Threads(128) : stage.team;
     stage.items = static_cast<int>(
         std::min<int64_t>(most_items, RoundUp(CeilDiv(length, stage.team), vector)));
     stage.span = int64_t{stage.team} * stage.items;
@@ -68,12 +67,11 @@ class SortTiler {
     const int size = std::max(2, PowerOfTwoAbove(sort_.columns));
     SortStage stage{.kind = Kind::kBitonic, .length = sort_.columns};
     // Within a warp where it can be, and else in the largest tile that fits.
-    stage.items =
-        Tune("B_ITEMS", std::min(size, std::clamp(size / kWarpSize, 8, MaxItems(sort_.columns))));
+    stage.items = std::min(size, std::clamp(size / kWarpSize, 8, MaxItems(sort_.columns)));
     stage.vector = std::min(vector, stage.items);
     for (int limit = job_.Threads(256);; limit /= 2) {
       stage.team = std::min(size / stage.items, limit);
-      stage.threads = std::max(stage.team, std::min(limit, Tune("B_THREADS", 64)));
+      stage.threads = std::max(stage.team, kWarpSize);
       stage.shared_bytes = int64_t{2} * key_bytes_ * stage.threads * (stage.items + 1);
       if (stage.shared_bytes <= job_.target.max_shared_bytes || limit == kWarpSize) break;
     }
