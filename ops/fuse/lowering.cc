@@ -51,6 +51,11 @@ ExprId Lowering::Elementwise(const Node& node, const ExprIds& at, ExprId guard) 
     return exprs_.Apply(op, node.dtype,
                         {exprs_.Cast(operands[0], region_.node(node.operands[0]).dtype)});
   }
+  // One side of `x == max(x)` may have been stored, and so rounded, where the other was not.
+  if (op >= ScalarOp::kEqual && op <= ScalarOp::kLessEqual) {
+    const DType type = region_.node(node.operands[0]).dtype;
+    for (ExprId& each : operands) each = exprs_.Cast(exprs_.Cast(each, type), ComputeType(type));
+  }
   const ExprId result = exprs_.Apply(op, ComputeType(node.dtype), operands);
   return op == ScalarOp::kCast ? exprs_.Cast(result, node.dtype) : result;
 }

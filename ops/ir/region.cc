@@ -29,6 +29,7 @@ size_t HashParameters(const Primitive& primitive) {
           [](const TopK& p) { return absl::HashOf(p.axis, p.largest); },
           [](const Scatter& p) { return absl::HashOf(p.combiner, p.unique); },
           [](const Twin& p) { return absl::HashOf(p.parity); },
+          [](const Scores& p) { return absl::HashOf(p.attention); },
           [](const Attend& p) { return absl::HashOf(p.guard); },
           []<typename P>(const P&) {
             static_assert(std::is_empty_v<P>);

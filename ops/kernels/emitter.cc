@@ -6,7 +6,6 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "ops/kernels/hook_writer.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -220,9 +219,6 @@ Kernel Emitter::Finish(int64_t blocks, int threads, int64_t shared_bytes) && {
   Constant("kThreads", threads);
   Constant("kSharedBytes", shared_bytes);
   kernel_.members += hooks_;
-  if (Tune("P", 0)) {
-    for (auto e : job_.group.Extents()) absl::StrAppend(&kernel_.geometry.kernel, "_", e);
-  }  // TUNE
   kernel_.geometry.grid = {blocks, 1, 1};
   kernel_.geometry.block = {threads, 1, 1};
   kernel_.geometry.shared_bytes = shared_bytes;

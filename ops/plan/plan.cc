@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "ops/fuse/rewrite/rewrite.h"
 #include "ops/kernels/generate.h"
-#include "ops/kernels/tune.h"
+
 #include "ops/plan/arena.h"
 
 namespace shapevm {
@@ -54,7 +54,7 @@ class Planner {
     if (refused) kernels = Generate({group, schedule_.slots, target_, options_.precision});
 
     for (Kernel& kernel : kernels) {
-      if (options_.form == KernelForm::kGeneral || Tune("G", 0)) {
+      if (options_.form == KernelForm::kGeneral) {
         kernel.Generalize(target_.max_parameter_bytes - static_cast<int64_t>(sizeof(jit::Window)));
       }
       std::vector<std::byte> arguments = kernel.Arguments();

@@ -37,6 +37,7 @@ class Preparer {
     };
     const auto finish = [&] { return workspace_.stream().Synchronize(); };
     ASSIGN_OR_RETURN(prepared.weights, runtime_.weights().Acquire(recipes, allocate, make, finish));
+    if (!running_folds_.empty()) workspace_.Trim();
 
     for (size_t i = 0; i < positions.size(); ++i) {
       const int source = main.inputs[positions[i]];
@@ -93,6 +94,8 @@ class Preparer {
   absl::Status RunFold(size_t number, void* memory) {
     const Stage& fold = planning_.folding.folds[number];
     ASSIGN_OR_RETURN(LoadedPlan plan, Load(planning_.folds[number], fold, number));
+    constexpr int64_t kMaxIdleBytes = 16 << 20;
+    workspace_.Trim(kMaxIdleBytes);
     std::vector<Tensor> originals;
     for (const int input : fold.inputs) {
       ASSIGN_OR_RETURN(Tensor original, workspace_.Upload(inputs_[input]));

@@ -36,7 +36,9 @@ class Workspace {
 
   // For weights, which outlive this workspace's pool.
   absl::StatusOr<jit::DeviceMemory> AllocateShared(int64_t bytes);
-  void Trim() { pool_.Trim(); }
+  void Trim(int64_t tolerated_bytes = 0) {
+    if (pool_.stats().idle_bytes > tolerated_bytes) pool_.Trim();
+  }
 
   // Copies the span of a host tensor into `memory`, or into new memory.
   absl::Status Upload(const Tensor& tensor, void* memory) const;

@@ -43,6 +43,4 @@ void StageWindows(Editor& editor, const std::vector<View>& layouts);
 // norm of its operand too.
 void LowerThinMatmuls(Editor& editor);
 
-bool IsThin(const Editor& editor, NodeId matmul);
-
 }  // namespace shapevm

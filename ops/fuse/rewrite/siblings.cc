@@ -25,7 +25,6 @@ class SiblingMerger {
         return editor_[id].shape == editor_[siblings[0]].shape;
       };
       const bool alike = std::ranges::all_of(siblings, like_first);
-      if (alike && IsThin(editor_, siblings[0])) continue;  // They will share a row program.
       if (alike && siblings.size() == 2) {
         Interleave(siblings);
       } else if (std::ranges::none_of(siblings, [&](NodeId id) { return WouldLoseBias(id); })) {

@@ -67,43 +67,64 @@ class NormLifter {
   const Shape& shape_;
 };
 
-}  // namespace
-
-bool IsThin(const Editor& editor, NodeId matmul) {
-  const Shape& shape = editor[matmul].shape;
+bool IsThin(const Editor& editor, const Node& matmul) {
+  const Shape& shape = matmul.shape;
   const int64_t rows = shape[shape.size() - 2];
-  const int64_t most =
-      IsHalf(editor[editor.Operand(matmul)].dtype) ? kMaxThinHalves : kMaxThinScalars;
-  return std::min(rows, shape.back()) <= most || rows * shape.back() <= kMaxTinyResult;
+  const int64_t most = IsHalf(editor[matmul.operands[0]].dtype) ? kMaxThinHalves : kMaxThinScalars;
+  const bool is_thin =
+      std::min(rows, shape.back()) <= most || rows * shape.back() <= kMaxTinyResult;
+  Shape products = shape;
+  products.push_back(editor[matmul.operands[0]].shape.back());
+  return is_thin && IsValidShape(products);
 }
+
+NodeId AsRowProgram(Editor& editor, const Node& matmul) {
+  const auto rank = std::ssize(matmul.shape);
+  const DType type = ComputeType(matmul.dtype);
+
+  // Both operands become [batch..., rows, columns, inner].
+  Shape shape = matmul.shape;
+  shape.push_back(editor[matmul.operands[0]].shape.back());
+  Dims a_axes = AllAxes(rank);
+  a_axes.insert(a_axes.end() - 1, -1);
+  Dims b_axes = AllAxes(rank);
+  b_axes[rank - 2] = -1;
+  b_axes.push_back(rank - 2);
+  const bool is_vector = rank == 2 && shape[0] == 1 && shape[2] > 1;
+  const NodeId a = is_vector ? NormLifter(editor, shape).Lift(matmul.operands[0])
+                             : editor.Spread(matmul.operands[0], shape, a_axes);
+  const NodeId b = editor.Spread(matmul.operands[1], shape, b_axes);
+
+  const NodeId products = editor.Apply(ScalarOp::kMul, editor.Cast(a, type), editor.Cast(b, type));
+  shape.back() = 1;
+  const NodeId sums =
+      editor.Add({primitive::Reduce{Combiner::kSum, {rank}}, type, shape, {products}});
+  return editor.Cast(editor.Reshape(sums, matmul.shape), matmul.dtype);
+}
+
+// A twin as a matmul of its own, by every other column of the pair's weights.
+Node Untwin(Editor& editor, const Node& twin) {
+  Node matmul = editor[twin.operands[0]];
+  const Node& weights = editor[matmul.operands[1]];
+  matmul.shape = twin.shape;
+  matmul.operands[1] =
+      editor.Add({primitive::Restride{{0, twin.As<primitive::Twin>()->parity}, {0, 1}, {1, 2}},
+                  weights.dtype,
+                  {weights.shape[0], twin.shape[1]},
+                  {matmul.operands[1]}});
+  return matmul;
+}
+
+}  // namespace
 
 void LowerThinMatmuls(Editor& editor) {
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     const Node& node = editor[id];
-    if (!node.Is<primitive::Matmul>() || !IsThin(editor, id)) continue;
-    const auto rank = std::ssize(node.shape);
-    const DType type = ComputeType(node.dtype);
-
-    // Both operands become [batch..., rows, columns, inner].
-    Shape shape = node.shape;
-    shape.push_back(editor[node.operands[0]].shape.back());
-    if (!IsValidShape(shape)) continue;
-    Dims a_axes = AllAxes(rank);
-    a_axes.insert(a_axes.end() - 1, -1);
-    Dims b_axes = AllAxes(rank);
-    b_axes[rank - 2] = -1;
-    b_axes.push_back(rank - 2);
-    const bool is_vector = rank == 2 && shape[0] == 1 && shape[2] > 1;
-    const NodeId a = is_vector ? NormLifter(editor, shape).Lift(node.operands[0])
-                               : editor.Spread(node.operands[0], shape, a_axes);
-    const NodeId b = editor.Spread(node.operands[1], shape, b_axes);
-
-    const NodeId products =
-        editor.Apply(ScalarOp::kMul, editor.Cast(a, type), editor.Cast(b, type));
-    shape.back() = 1;
-    const NodeId sums =
-        editor.Add({primitive::Reduce{Combiner::kSum, {rank}}, type, shape, {products}});
-    editor.Replace(id, editor.Cast(editor.Reshape(sums, node.shape), node.dtype));
+    if (node.Is<primitive::Twin>() && IsThin(editor, editor[node.operands[0]])) {
+      editor.Replace(id, AsRowProgram(editor, Untwin(editor, node)));
+    } else if (node.Is<primitive::Matmul>() && IsThin(editor, node)) {
+      editor.Replace(id, AsRowProgram(editor, node));
+    }
   }
 }
 

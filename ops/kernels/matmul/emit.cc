@@ -4,7 +4,6 @@
 #include "ops/kernels/matmul/restate.h"
 #include "ops/kernels/matmul/tiling.h"
 #include "ops/kernels/matmul/warpgroup_product.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -89,11 +88,6 @@ Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) 
   if (tiling.core == Core::kWgmma) {
     kernel.geometry.cluster = tiling.splits;
     kernel.starts_early = true;
-    if (Tune("P", 0))
-      absl::StrAppend(&kernel.geometry.kernel, "_l", job.group.Loads().size(),
-                      product.a.is_strided ? "s" : "g", "_c", tiling.tile_rows / 64,
-                      tiling.tile_columns / 32, tiling.splits, tiling.blocks_per_sm, "_",
-                      tiling.stages);  // TUNE
   }
   return kernel;
 }

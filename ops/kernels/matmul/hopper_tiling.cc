@@ -6,7 +6,6 @@
 
 #include "base/math.h"
 #include "ops/kernels/matmul/tiling.h"
-#include "ops/kernels/tune.h"
 
 namespace shapevm {
 namespace {
@@ -58,10 +57,7 @@ class HopperTiler {
         for (const int splits : kSplits) {
           for (const int blocks_per_sm : {2, 1}) {
             const std::optional<MatmulTiling> tiling = Fit(rows, columns, splits, blocks_per_sm);
-            double time = tiling ? Cycles(*tiling) : best_time;
-            if (tiling && Tune("W", 0) ==
-                              ((rows / 64 * 10 + columns / 32) * 10 + splits) * 10 + blocks_per_sm)
-              time = 0;
+            const double time = tiling ? Cycles(*tiling) : best_time;
             if (time >= best_time) continue;
             best_time = time;
             best = *tiling;
