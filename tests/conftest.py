@@ -27,10 +27,6 @@ def has_gpu():
     return not driver.cuInit(0) and not driver.cuDeviceGetCount(ctypes.byref(count)) and count.value
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs a real GPU, and is skipped without one")
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no GPU")
@@ -91,10 +87,10 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_cache(tmp_path_factory):
-    """The tests share one kernel cache, which is not the user's."""
+def _private_cache():
+    """All tests and their workers share one kernel cache, which is not the user's."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SHAPEVM_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SHAPEVM_CACHE_DIR", str(BUILD / "tests" / "kernel-cache"))
         patch.delenv("SHAPEVM_LOG", raising=False)
         yield
 

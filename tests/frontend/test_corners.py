@@ -78,11 +78,13 @@ def test_negative_pads_crop_beside_positive_ones(run, mode):
     assert_same(run(*single("Pad", x, [-2, 2, 1, -3], mode=mode)), [expected])
 
 
-@pytest.mark.parametrize(("batch", "heads"), [(MANY, 1), (1, MANY)])
-def test_attention_over_many_batches_or_heads(run, batch, heads):
-    operands = [noise(batch, heads, 2, 4, dtype=np.float16, seed=seed) for seed in range(3)]
-    expected = attend(*operands).astype(np.float16)
-    assert_same(run(*single("Attention", *operands, opset=23)), [expected], 5e-3, 5e-3)
+@pytest.mark.parametrize(
+    ("batch", "heads", "dtype", "tolerance"), [(MANY, 1, "f2", 5e-3), (1, MANY, "f4", 1e-5)]
+)
+def test_attention_over_many_batches_or_heads(run, batch, heads, dtype, tolerance):
+    operands = [noise(batch, heads, 2, 4, dtype=dtype, seed=seed) for seed in range(3)]
+    expected = attend(*operands).astype(dtype)
+    assert_same(run(*single("Attention", *operands, opset=23)), [expected], tolerance, tolerance)
 
 
 def test_attention_scales_halves_before_they_can_overflow(run):
