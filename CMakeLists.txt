@@ -3,7 +3,7 @@ project(shapevm VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHAPEVM_BUILD_TESTS "Build the tests" ON)
 option(SHAPEVM_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
-option(SHAPEVM_PRECOMPILE_HEADERS "Speed up a cold build, in place of ccache" OFF)
+option(SHAPEVM_BATCH_BUILD "Speed up a cold build, in place of ccache" OFF)
 
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
@@ -20,6 +20,6 @@ if(SHAPEVM_BUILD_TESTS)
   add_subdirectory(tests)
 endif()
 
-if(SHAPEVM_PRECOMPILE_HEADERS)
-  include(cmake/precompile.cmake)
+if(SHAPEVM_BATCH_BUILD)
+  include(cmake/batch.cmake)
 endif()

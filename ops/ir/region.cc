@@ -92,7 +92,7 @@ struct Speller {
 };
 
 // " %1, %2", or nothing.
-std::string List(absl::Span<const NodeId> ids) {
+std::string Listed(absl::Span<const NodeId> ids) {
   return ids.empty() ? "" : StrCat(" %", absl::StrJoin(ids, ", %"));
 }
 
@@ -125,10 +125,10 @@ std::string Region::ToString() const {
   for (size_t id = 0; id < nodes_.size(); ++id) {
     const Node& node = nodes_[id];
     const auto [name, parameters] = std::visit(Speller(), node.primitive);
-    absl::StrAppend(&text, "%", id, " = ", name, List(node.operands), parameters, " : ",
+    absl::StrAppend(&text, "%", id, " = ", name, Listed(node.operands), parameters, " : ",
                     Name(node.dtype), shapevm::ToString(node.shape), "\n");
   }
-  return StrCat(text, "return", List(outputs_), "\n");
+  return StrCat(text, "return", Listed(outputs_), "\n");
 }
 
 }  // namespace shapevm
