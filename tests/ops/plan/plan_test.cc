@@ -1,4 +1,4 @@
-// Arenas, graphs and re-tiling.
+// Arenas, graphs, weights and re-tiling.
 #include <algorithm>
 #include <array>
 #include <vector>
@@ -99,6 +99,17 @@ TEST_F(Graphs, OneGraphFollowsTheBuffersAndTheArenaAsTheyMove) {
   if (emulator::IsEmulated()) {
     EXPECT_EQ(counts(), expected);
   }
+}
+
+TEST(Weights, OnlyTheFoldedFormStaysOnTheDevice) {
+  if (!emulator::IsEmulated()) GTEST_SKIP() << "only the emulated driver counts a process's memory";
+  constexpr int64_t kWeightBytes = 1024 * 1024 * 2;
+  const auto device = MakeGpu().value();
+  Repeated layer(*device,
+                 Record({"x: f16[2,1024], w: f16[1024,1024]", "y = matmul(x, w)"}, Fill::kSmall));
+  ASSERT_OK(layer.Run());
+  EXPECT_GE(emulator::GetUsage().device_bytes, kWeightBytes);
+  EXPECT_LT(emulator::GetUsage().device_bytes, kWeightBytes * 3 / 2);
 }
 
 // Gives the driver a launch as it is, past the gate. Its window is empty, so it touches no memory.

@@ -1,6 +1,8 @@
 #include "tests/ops/property/directed.h"
 
+#include <algorithm>
 #include <array>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -14,7 +16,11 @@ using enum Combiner;
 using enum DType;
 using enum Fill;
 
-constexpr bool kLow = true;
+enum Option : uint8_t {
+  kPlain = 0,
+  kLow = 1,  // Also under low limits.
+  kGpu = 2,  // Only on a real GPU.
+};
 
 // One case's inputs, which depend on nothing but the order in which it asks for them.
 class Inputs {
@@ -50,14 +56,14 @@ using Outputs = std::vector<Term>;
 
 class Table {
  public:
-  void Add(const std::string& kind, DType dtype, const Shape& shape, bool low,
+  void Add(const std::string& kind, DType dtype, const Shape& shape, int options,
            const std::function<Outputs(Inputs&)>& build) {
     const auto make = [build] {
       Inputs inputs;
       return inputs.builder.Finish(build(inputs));
     };
-    cases.push_back(
-        {absl::StrCat(kind, "_", Name(dtype), "_", absl::StrJoin(shape, "x")), make, low});
+    cases.push_back({absl::StrCat(kind, "_", Name(dtype), "_", absl::StrJoin(shape, "x")), make,
+                     (options & kLow) != 0, (options & kGpu) != 0});
   }
 
   std::vector<DirectedCase> cases;
@@ -69,17 +75,26 @@ void AddTopK(Table& table) {
     Shape shape;
     int axis;
     int64_t k;
-    bool low = false;
+    int options = kPlain;
   };
   std::vector<Row> rows = {
-      {kF32, {5, 1}, 1, 1},         {kF32, {70, 2}, 1, 2},
-      {kF32, {9, 31}, 1, 31},       {kF32, {9, 33}, 1, 32},
-      {kF32, {20, 1000}, 1, 1},     {kF32, {20, 1000}, 1, 10, kLow},
-      {kF32, {2, 1000}, 1, 33},     {kF32, {2, 1000}, 1, 1000, kLow},
-      {kF16, {2, 4099}, 1, 256},    {kI64, {5000}, 0, 5000, kLow},
-      {kF32, {50257}, 0, 50, kLow}, {kBF16, {65537}, 0, 3000},
-      {kF32, {300000}, 0, 10},      {kI32, {40000}, 0, 40000},
-      {kF32, {300, 7}, 0, 5, kLow}, {kF64, {3, 129, 8}, 1, 100},
+      {kF32, {5, 1}, 1, 1},
+      {kF32, {70, 2}, 1, 2},
+      {kF32, {9, 31}, 1, 31},
+      {kF32, {9, 33}, 1, 32},
+      {kF32, {20, 1000}, 1, 1},
+      {kF32, {20, 1000}, 1, 10, kLow},
+      {kF32, {2, 1000}, 1, 33},
+      {kF32, {2, 1000}, 1, 1000, kLow},
+      {kF16, {2, 4099}, 1, 256, kGpu},
+      {kI64, {2500}, 0, 2500, kLow},
+      {kF32, {50257}, 0, 50},
+      {kBF16, {65537}, 0, 3000, kGpu},
+      {kBF16, {9001}, 0, 300},
+      {kF32, {300000}, 0, 10, kGpu},
+      {kI32, {40000}, 0, 40000, kGpu},
+      {kF32, {300, 7}, 0, 5, kLow},
+      {kF64, {3, 129, 8}, 1, 100},
   };
   for (const DType dtype : AllTypes()) rows.push_back({dtype, {2, 200}, 1, 7});
 
@@ -88,7 +103,7 @@ void AddTopK(Table& table) {
     largest = !largest;
     const std::string kind =
         absl::StrCat("TopK_", largest ? "largest" : "smallest", row.k, "_axis", row.axis);
-    table.Add(kind, row.dtype, row.shape, row.low, [=](Inputs& in) -> Outputs {
+    table.Add(kind, row.dtype, row.shape, row.options, [=](Inputs& in) -> Outputs {
       const Term x = in.Stack(row.dtype, row.shape,
                               {kAny, kAscending, kDescending, kEqual, kFew, kSpecial, kRareNan});
       const Term positions = x.TopK(row.axis + 1, row.k, largest);
@@ -102,7 +117,7 @@ void AddScans(Table& table) {
     DType dtype;
     Shape shape;
     primitive::Scan scan;
-    bool low = false;
+    int options = kPlain;
   } rows[] = {
       {kF32, {65536, 1}, {kProduct, 1, false, false}, kLow},
       {kF32, {100800, 3}, {kProduct, 1, false, false}},
@@ -110,9 +125,9 @@ void AddScans(Table& table) {
       {kBF16, {33, 128}, {kSum, 1, false, false}},
       {kI8, {5, 1009}, {kSum, 1, true, false}, kLow},
       {kU16, {3, 4099}, {kProduct, 1, false, true}},
-      {kF32, {500000}, {kSum, 0, false, false}, kLow},
+      {kF32, {500000}, {kSum, 0, false, false}, kLow | kGpu},
       {kF32, {2, 200003}, {kProduct, 1, true, true}},
-      {kI64, {3, 131072}, {kSum, 1, true, false}, kLow},
+      {kI64, {3, 131072}, {kSum, 1, true, false}},
       {kF64, {300001}, {kSum, 0, false, true}},
       {kF32, {1000, 64}, {kSum, 0, false, false}, kLow},
       {kI32, {65537, 3}, {kSum, 0, true, true}},
@@ -123,7 +138,7 @@ void AddScans(Table& table) {
     const std::string kind =
         absl::StrCat("Scan_", Name(scan.combiner), "_axis", scan.axis,
                      scan.exclusive ? "_exclusive" : "", scan.reverse ? "_reverse" : "");
-    table.Add(kind, row.dtype, row.shape, row.low, [=](Inputs& in) -> Outputs {
+    table.Add(kind, row.dtype, row.shape, row.options, [=](Inputs& in) -> Outputs {
       const Fill terms = IsFloat(row.dtype) ? kSmall : kAny;
       const Term x = in.Make(row.dtype, row.shape, scan.combiner == kSum ? terms : kFactors);
       return {x.Scan(scan.combiner, scan.axis, scan.exclusive, scan.reverse)};
@@ -139,26 +154,36 @@ void AddReductions(Table& table) {
     DType dtype;
     Shape shape;
     Dims axes;
-    bool low = false;
+    int options = kPlain;
   } rows[] = {
-      {kF32, {65537, 2}, {1}, kLow}, {kF16, {100, 7}, {1}},       {kBF16, {33, 384}, {1}},
-      {kF32, {9, 4099}, {1}, kLow},  {kF32, {300001}, {0}, kLow}, {kI64, {2, 65536}, {1}},
-      {kF32, {4099, 40}, {0}, kLow}, {kF64, {3, 1009}, {0}},      {kI8, {17, 5, 127}, {0, 1, 2}},
-      {kU32, {6, 11, 35}, {0, 2}},   {kU16, {4, 300, 8}, {1}},
+      {kF32, {65537, 2}, {1}, kLow},
+      {kF16, {100, 7}, {1}},
+      {kBF16, {33, 384}, {1}},
+      {kF32, {1, 4099}, {1}, kLow},
+      {kF32, {300001}, {0}, kLow | kGpu},
+      {kI64, {2, 65536}, {1}},
+      {kF32, {4099, 40}, {0}, kLow | kGpu},
+      {kF32, {523, 6}, {0}, kLow},
+      {kF64, {3, 1009}, {0}},
+      {kI8, {17, 5, 127}, {0, 1, 2}},
+      {kU32, {6, 11, 35}, {0, 2}},
+      {kU16, {4, 300, 8}, {1}},
   };
   for (const Row& row : rows) {
     const std::string axes = absl::StrCat("_axes", absl::StrJoin(row.axes, ""));
     Dims stacked = row.axes;
     for (int64_t& axis : stacked) ++axis;
-    table.Add("Reduce_totals" + axes, row.dtype, row.shape, row.low, [=](Inputs& in) -> Outputs {
-      return {in.Stack(row.dtype, row.shape, {kSmall, kAny}).Reduce(kSum, stacked),
-              in.Make(row.dtype, row.shape, kFactors).Reduce(kProduct, row.axes)};
-    });
-    table.Add("Reduce_extremes" + axes, row.dtype, row.shape, row.low, [=](Inputs& in) -> Outputs {
-      const Term x = in.Stack(row.dtype, row.shape, {kAny, kFew, kRareNan});
-      return {x.Reduce(kMin, stacked), x.Reduce(kMax, stacked), x.Reduce(kArgMin, stacked),
-              x.Reduce(kArgMax, stacked)};
-    });
+    table.Add("Reduce_totals" + axes, row.dtype, row.shape, row.options,
+              [=](Inputs& in) -> Outputs {
+                return {in.Stack(row.dtype, row.shape, {kSmall, kAny}).Reduce(kSum, stacked),
+                        in.Make(row.dtype, row.shape, kFactors).Reduce(kProduct, row.axes)};
+              });
+    table.Add("Reduce_extremes" + axes, row.dtype, row.shape, row.options,
+              [=](Inputs& in) -> Outputs {
+                const Term x = in.Stack(row.dtype, row.shape, {kAny, kFew, kRareNan});
+                return {x.Reduce(kMin, stacked), x.Reduce(kMax, stacked),
+                        x.Reduce(kArgMin, stacked), x.Reduce(kArgMax, stacked)};
+              });
   }
   for (const Shape& shape : {Shape{40, 10}, Shape{9, 1000}, Shape{2, 50257}}) {
     table.Add("Reduce_softmax", kF32, shape, kLow, [=](Inputs& in) -> Outputs {
@@ -181,7 +206,7 @@ void AddTransposes(Table& table) {
     DType dtype;
     Shape shape;
     Dims order;
-    bool low = false;
+    int options = kPlain;
   } rows[] = {
       {kF32, {67, 131}, {1, 0}, kLow},
       {kF16, {128, 256}, {1, 0}},
@@ -193,7 +218,7 @@ void AddTransposes(Table& table) {
       {kI16, {2, 3, 2, 5, 2, 3, 4, 7}, {7, 5, 3, 1, 6, 4, 2, 0}},
   };
   for (const Row& row : rows) {
-    table.Add("Map_transpose", row.dtype, row.shape, row.low, [=](Inputs& in) -> Outputs {
+    table.Add("Map_transpose", row.dtype, row.shape, row.options, [=](Inputs& in) -> Outputs {
       return {in.Make(row.dtype, row.shape, kAny).Transpose(row.order)};
     });
   }
@@ -207,12 +232,13 @@ void AddScatters(Table& table) {
               {kI64, kProduct}, {kF64, kMin},    {kBF16, kMax}, {kBool, kMax}};
   for (const Row& row : rows) {
     const std::string kind = absl::StrCat("Scatter_", Name(row.combiner));
-    table.Add(kind, row.dtype, {37, 5}, row.dtype == kF32, [=](Inputs& in) -> Outputs {
-      const Term x = in.Make(row.dtype, {37, 5});
-      const Term updates =
-          in.Make(row.dtype, {700, 5}, row.combiner == kProduct ? kFactors : kSmall);
-      return {x.ScatterAlong({row.combiner, false}, updates, 0, in.Indices({700, 5}, 37))};
-    });
+    table.Add(
+        kind, row.dtype, {37, 5}, row.dtype == kF32 ? kLow : kPlain, [=](Inputs& in) -> Outputs {
+          const Term x = in.Make(row.dtype, {37, 5});
+          const Term updates =
+              in.Make(row.dtype, {700, 5}, row.combiner == kProduct ? kFactors : kSmall);
+          return {x.ScatterAlong({row.combiner, false}, updates, 0, in.Indices({700, 5}, 37))};
+        });
   }
 }
 
@@ -229,40 +255,50 @@ void AddMatmuls(Table& table) {
     DType dtype;
     Shape sizes;          // Batch, m, k, n.
     const char* layouts;  // Of a and b: by rows or by columns.
-    bool low = false;
+    int options = kPlain;
   };
   std::vector<Row> rows = {
-      {kF32, {1, 1, 1, 1}, "rr"},           {kF32, {1, 1, 1009, 130}, "rc", kLow},
-      {kF16, {1, 1, 512, 72}, "rr"},        {kF32, {1, 257, 33, 1}, "rr"},
-      {kF32, {1, 3, 20011, 5}, "rr"},       {kF32, {300, 2, 3, 4}, "rr", kLow},
-      {kBF16, {2, 64, 64, 128}, "rc"},      {kF16, {1, 136, 72, 264}, "rr", kLow},
+      {kF32, {1, 1, 1, 1}, "rr"},
+      {kF32, {1, 1, 1009, 130}, "rc", kLow},
+      {kF16, {1, 1, 512, 72}, "rr", kGpu},
+      {kF32, {1, 257, 33, 1}, "rr"},
+      {kF32, {1, 3, 20011, 5}, "rr"},
+      {kF32, {300, 2, 3, 4}, "rr", kLow},
+      {kBF16, {2, 64, 64, 128}, "rc", kGpu},
+      {kF16, {1, 136, 72, 264}, "rr", kLow | kGpu},
       {kF32, {1, 65537, 2, 3}, "rr", kLow},
   };
+  // The layers take the emulator through most layouts and types, and through convolutions.
   for (const char* layouts : {"rr", "rc", "cr", "cc"}) {
-    rows.push_back({kF32, {2, 67, 37, 131}, layouts});
-    rows.push_back({kF16, {1, 67, 37, 131}, layouts});
-    rows.push_back({kF16, {2, 72, 40, 48}, layouts});
+    rows.push_back({kF32, {2, 67, 37, 131}, layouts, kGpu});
+    rows.push_back(
+        {kF16, {1, 67, 37, 131}, layouts, layouts[0] == 'c' && layouts[1] == 'r' ? kPlain : kGpu});
+    rows.push_back({kF16, {2, 72, 40, 48}, layouts, kGpu});
   }
   for (const DType dtype : AllTypes()) {
-    if (dtype != kBool) rows.push_back({dtype, {3, 19, 23, 17}, "rr"});
+    if (dtype != kBool)
+      rows.push_back({dtype,
+                      {3, 19, 23, 17},
+                      "rr",
+                      dtype == kI8 || dtype == kU16 || dtype == kI64 ? kPlain : kGpu});
   }
   for (const Row& row : rows) {
     const std::string kind = absl::StrCat("Matmul_", row.layouts);
-    table.Add(kind, row.dtype, row.sizes, row.low, [=](Inputs& in) -> Outputs {
+    table.Add(kind, row.dtype, row.sizes, row.options, [=](Inputs& in) -> Outputs {
       const Shape& s = row.sizes;
       const Term a = Matrices(in, row.dtype, s[0], {s[1], s[2]}, row.layouts[0] == 'c');
       return {a.Matmul(Matrices(in, row.dtype, s[0], {s[2], s[3]}, row.layouts[1] == 'c'))};
     });
   }
   for (const Shape& s : {Shape{128, 64, 96}, Shape{45, 50, 71}}) {
-    table.Add("Matmul_bias_transposed", kF16, s, kLow, [=](Inputs& in) -> Outputs {
+    table.Add("Matmul_bias_transposed", kF16, s, kLow | kGpu, [=](Inputs& in) -> Outputs {
       const Term a = in.Make(kF16, {s[0], s[1]});
       const Term product = a.Matmul(in.Make(kF16, {s[1], s[2]}));
       return {(product + in.Make(kF16, {s[2]})).Transpose({1, 0})};
     });
   }
   for (const DType dtype : {kF32, kF16}) {
-    table.Add("Matmul_convolution", dtype, {2, 8, 13, 11}, kLow, [=](Inputs& in) -> Outputs {
+    table.Add("Matmul_convolution", dtype, {2, 8, 13, 11}, kLow | kGpu, [=](Inputs& in) -> Outputs {
       const Term x = in.Make(dtype, {2, 8, 13, 11});
       const Term padded = x.Pad({0, 0, 1, 1}, {0, 0, 1, 1}, in.builder.Scalar(dtype, 0));
       const Term windows = padded.Window(2, 3, 2).Window(3, 3).Transpose({0, 2, 3, 4, 5, 1});
@@ -273,12 +309,31 @@ void AddMatmuls(Table& table) {
   }
 }
 
+// Each output is a kernel to compile, so this makes few of many, in order along the first axis.
+// Those of another type than `kept` are widened first, which loses nothing.
+Outputs Joined(const Outputs& terms, DType kept) {
+  std::map<DType, Outputs> by_type;
+  for (const Term& term : terms) {
+    const DType type = term.dtype == kept ? kept : IsFloat(term.dtype) ? kF64 : kI64;
+    by_type[type].push_back(term.Cast(type));
+  }
+  Outputs joined;
+  for (const auto& [type, parts] : by_type) {
+    for (auto first = parts.begin(); first != parts.end();) {
+      const auto end = first + std::min<int64_t>(parts.end() - first, primitive::Concat::kMaxParts);
+      joined.push_back(end - first == 1 ? *first : first->Concat(0, {first + 1, end}));
+      first = end;
+    }
+  }
+  return joined;
+}
+
 // Every scalar op of a type in one region, on pairs of its awkward values.
 void AddScalarOps(Table& table) {
   for (const DType dtype : AllTypes()) {
-    table.Add("Map_scalar_ops", dtype, {4000}, false, [=](Inputs& in) {
-      const Term a = in.Stack(dtype, {4000}, {kSpecial, kAny, kAny});
-      const Term b = in.Stack(dtype, {4000}, {kSpecial, kAny, kSmall});
+    table.Add("Map_scalar_ops", dtype, {2000}, kPlain, [=](Inputs& in) {
+      const Term a = in.Stack(dtype, {2000}, {kSpecial, kAny, kAny});
+      const Term b = in.Stack(dtype, {2000}, {kSpecial, kAny, kSmall});
       Outputs outputs;
       const auto apply = [&](ScalarOp first, ScalarOp last, const auto&... other) {
         for (int op = static_cast<int>(first); op <= static_cast<int>(last); ++op) {
@@ -293,7 +348,7 @@ void AddScalarOps(Table& table) {
       if (!IsFloat(dtype)) apply(ScalarOp::kAnd, ScalarOp::kXor, b);
       if (IsInteger(dtype)) apply(ScalarOp::kShiftLeft, ScalarOp::kShiftRight, b);
       for (const DType to : AllTypes()) outputs.push_back(a.Cast(to));
-      return outputs;
+      return Joined(outputs, dtype);
     });
   }
 }

@@ -2,8 +2,10 @@
 #include "tests/ops/property/directed.h"
 
 #include "gtest/gtest.h"
+#include "ops/cpu/device.h"
 #include "tests/ops/support/gpu_check.h"
 #include "tests/ops/support/run_case.h"
+#include "tests/ops/support/snippet.h"
 #include "tests/ops/support/tensors.h"
 
 namespace shapevm::test {
@@ -15,6 +17,7 @@ namespace {
 class Directed : public GpuTest, public testing::WithParamInterface<DirectedCase> {};
 
 TEST_P(Directed, MatchesTheCpu) {
+  if (GetParam().needs_gpu && !RunsSlowCases()) GTEST_SKIP() << kSlowCase;
   const Case test_case = GetParam().make();
   EXPECT_TRUE(MatchesCpu(test_case));
   if (GetParam().also_under_low_limits) {
@@ -24,6 +27,24 @@ TEST_P(Directed, MatchesTheCpu) {
 
 INSTANTIATE_TEST_SUITE_P(, Directed, testing::ValuesIn(DirectedCases()),
                          testing::PrintToStringParamName());
+
+using Halves = GpuTest;
+
+// Bounds cannot show this, since they let each use of a half be rounded or not.
+TEST_F(Halves, CompareAlikeWhetherOrNotTheyWereStored) {
+  const auto gpu = MakeGpu().value();
+  for (const char* statements : {
+           "x = div(a, f16 0.7); best = topk(x, 1); y = less(x, best)",
+           "x = mul(a, b); r = reduce_max(x, [1], keep_dims=1); c = reduce_max(x, [0]);"
+           "r = equal(x, r); c = less_equal(c, x); y = or(r, c)",
+       }) {
+    const Case test_case = Record({"a: f16[32,256], b: f16[32,256]", statements}, Fill::kAny);
+    EXPECT_EQ(CheckSameBits(RunCase(*gpu, test_case).value(),
+                            RunCase(*cpu::MakeDevice(0), test_case).value()),
+              absl::OkStatus())
+        << statements;
+  }
+}
 
 using Indices = GpuTest;
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <memory>
 
 #include "tests/ops/property/shapes.h"
 #include "tests/ops/property/steps.h"
@@ -24,10 +23,14 @@ void TieWhatFits(Case& test_case) {
 
 }  // namespace
 
-Case RandomCase(uint64_t seed) { return Generator(seed).Generate(); }
+// Every other seed starts from the next type, so that a few seeds reach them all.
+Case RandomCase(uint64_t seed) {
+  Generator generator(seed);
+  return generator.Generate(seed % 2 == 0 ? AllTypes()[seed / 2 % kDTypeCount]
+                                          : generator.AnyType());
+}
 
-Case Generator::Generate() {
-  const DType dtype = AnyType();
+Case Generator::Generate(DType dtype) {
   Term last = Share(Input(dtype, RandomShape(random)));
   std::vector<Term> outputs;
   for (int64_t steps = random.Int(1, 7); steps > 0;) {
@@ -80,12 +83,8 @@ DType Generator::AnyType() {
 
 Term Generator::Input(Tensor tensor) {
   if (random.Chance(0.4)) tensor = WithRandomView(random, tensor);
-  if (random.Chance(0.1)) {
-    Buffer constant = *tensor.buffer;
-    constant.constant = true;
-    tensor.buffer = {new Buffer(constant), [owner = tensor.buffer](Buffer* it) { delete it; }};
-  }
-  return builder.Input(tensor);
+  const bool is_first = builder.inputs().empty();  // If that is constant, nearly all is folded.
+  return builder.Input(MarkConstant(tensor, random.Chance(is_first ? 0.1 : 0.4)));
 }
 
 Term Generator::Input(DType dtype, const Shape& shape) {

@@ -14,6 +14,9 @@ namespace shapevm::test {
 // Valid as region.h says, with every index in range.
 Case RandomCase(uint64_t seed);
 
+// The seeds below this reach every primitive and every type.
+inline constexpr uint64_t kFewestRandomCases = 30;
+
 // What the steps in steps.h draw on.
 class Generator {
  public:
@@ -22,7 +25,7 @@ class Generator {
 
   explicit Generator(uint64_t seed) : random(seed) {}
 
-  Case Generate();
+  Case Generate(DType dtype);  // Of the first input.
 
   DType AnyType();
   int AnyAxis(const Term& x) { return static_cast<int>(random.Int(0, x.rank() - 1)); }

@@ -109,7 +109,7 @@ TEST(Bounds, LetLibmOverflow) {
 TEST(Generator, ReachesEveryRecordedPrimitiveAndType) {
   std::set<size_t> primitives;
   std::set<DType> types;
-  for (uint64_t seed = 0; seed < 60; ++seed) {
+  for (uint64_t seed = 0; seed < kFewestRandomCases; ++seed) {
     const Case test_case = RandomCase(seed);
     for (const Node& node : test_case.region->nodes()) {
       primitives.insert(node.primitive.index());

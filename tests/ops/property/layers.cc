@@ -1,5 +1,6 @@
 #include "tests/ops/property/layers.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_cat.h"
@@ -76,7 +77,7 @@ void AddMatmuls(Table& table) {
   table.Add("Matmul_odd", "bf16", Matmul(67, 35, 77, "rc", kResidual));
   table.Add("Matmul_odd", "f32", Matmul(67, 35, 37, "rr", kResidual), kLowLimits);
   table.Add("Matmul_odd", "f64", Matmul(35, 21, 19));
-  table.Add("Matmul_odd", "i32", Matmul(35, 21, 19));
+  table.Add("Matmul_odd", "i32", Matmul(35, 21, 19), kGpu);
   table.Add("Matmul_residual", "f16", Matmul(72, 64, 72, "rr", kResidual), kUnaligned);
   table.Add("Matmul_residual", "f32", Matmul(72, 64, 72, "rc", kResidual), kTf32);
   table.Add("Matmul_residual", "f32", Matmul(72, 64, 72, "rr", kResidual),
@@ -106,22 +107,8 @@ void AddMatmuls(Table& table) {
              "w = cast(w, to=T); w = mul(w, ws); y = matmul(x, w)"},
             kSmall);
 
-  // On an H100, these sizes reach each height and width of tile, and several tiles in a block.
-  constexpr std::array<std::array<int, 3>, 12> kSizes = {{{128, 3072, 768},
-                                                          {128, 768, 3072},
-                                                          {197, 2304, 768},
-                                                          {512, 1536, 384},
-                                                          {1024, 1024, 1024},
-                                                          {1536, 1536, 512},
-                                                          {2048, 1536, 1024},
-                                                          {4096, 768, 768},
-                                                          {3072, 2048, 1024},
-                                                          {4096, 4096, 1024},
-                                                          {3001, 1003, 520},
-                                                          {50000, 64, 64}}};
-  for (const auto& [m, n, k] : kSizes) {
-    table.Add(Substitute("Matmul_$0x$1x$2", m, n, k), "f16", Matmul(m, n, k), kLarge);
-  }
+  table.Add("Matmul_large", "f16", Matmul(4096, 4096, 1024), kLarge);
+  table.Add("Matmul_large_odd", "f16", Matmul(3001, 1003, 521), kLarge);
   table.Add("Matmul_large_gelu", "f16", Matmul(4096, 1536, 768, "rr", kBiasGelu), kLarge);
   table.Add("Matmul_large_residual", "bf16", Matmul(4096, 768, 1536, "rc", kResidual), kLarge);
   table.Add("Matmul_large_transposed", "f16", Matmul(2048, 2048, 256, "cr", kTransposed), kLarge);
@@ -167,6 +154,14 @@ void AddSiblings(Table& table) {
   table.Add("Twins", "f32", gated(40, 72, 104), kTf32 | kGpu);
   table.Add("Twins", "f32", gated(40, 72, 104), kHalf | kGpu);
   table.Add("Twins_of_a_vector", "f16", gated(1, 72, 104));
+  table.Add("Twins_apart", "f16",
+            {"x: T[40,72], wg: T[72,24], wu: T[24,72]",
+             "g = matmul(x, wg); u = gemm(x, wu, transpose_b=1); u = transpose(u)", "g, u"},
+            kGpu);
+  table.Add("Twins_of_a_constant", "f16",
+            {"x: T[40,24], w: T[40,72], wg: T[72,24], wu: T[72,24]",
+             "g = matmul(w, wg); u = matmul(w, wu); y = mul(x, g); y = sub(y, u)"},
+            kGpu);
   table.Add("Twins_split", "f16", gated(8, 2048, 64), kLarge);
   table.Add("Twins_large", "bf16", gated(1024, 576, 1536), kLarge);
 }
@@ -270,6 +265,8 @@ void AddAttention(Table& table) {
   table.Add("Attention_causal", "f16", Attention({200, 200, 32, 1}, kCausal), kSmall | kLowLimits);
   table.Add("Attention_causal", "bf16", Attention({300, 300, 128}, kCausal), kLarge);
   table.Add("Attention_causal", "f32", Attention({37, 37, 32}, kCausal), kLarge);
+  table.Add("Attention_large_masked_rows", "f16",
+            Attention({140, 700, 40, 17, 17, 4}, ", seen, causal=1", kHideRows), kLarge);
   table.Add("Attention_causal", "f32", Attention({37, 37, 32}, kCausal), kHalf | kSmall);
   table.Add("Attention_window", "f16", Attention({300, 300, 64}, ", causal=1, left_window=50"),
             kLarge);
@@ -307,6 +304,33 @@ void AddAttention(Table& table) {
   table.Add("Exported_guarded_split", "f16", Decomposed({5, 600, 64}, kHide, kGuard, kScaleFirst),
             kLarge);
   table.Add("Exported_unguarded", "f16", Decomposed({37, 37, 32}, kHide, "", kScaleFirst), kLarge);
+  table.Add("Exported_squared", "f16", Decomposed({37, 37, 32}, "s = div(s, T 16); s = mul(s, s)"),
+            kLarge);
+  table.Add("Exported_shifted", "f16",
+            Decomposed({37, 37, 32},
+                       "s = div(s, T 8); m = reduce_max(s, [3], keep_dims=1); s = sub(s, m)"),
+            kLarge);
+  table.Add("Exported_late_operands", "f16",
+            Decomposed({37, 37, 32}, "s = div(s, T 8); m = cumsum(bias, 1); s = add(s, m)",
+                       "wv = cumsum(wv, 3)"),
+            kLarge);
+  table.Add("Exported_matrices", "f16",
+            {"wq: T[70,40], k: T[37,40], v: T[37,72], r: T[72,70]",
+             "s = gemm(wq, k, transpose_b=1, alpha=0.125); p = softmax(s); y = matmul(p, v);"
+             "y = transpose(y); y = add(y, r)",
+             "y, p"},
+            kLarge);
+  table.Add("Exported_shared_scores", "f16",
+            {"q: T[2,16,16], k: T[2,16,16], v: T[2,16,16], bias: T[2,16,16]",
+             "s = matmul(q, k); p = softmax(s); y = matmul(p, v);"
+             "s = add(s, bias); p = softmax(s); z = matmul(p, y)",
+             "y, z"},
+            kSmall);
+  table.Add("Exported_gathered_queries", "f16",
+            {"w: T[5,8], ids: i64[32,5], k: T[40,16], v: T[16,16]",
+             "q = gather(w, ids); q = reshape(q, [32,40]);"
+             "s = matmul(q, k); p = softmax(s); y = matmul(p, v)"},
+            kSmall);
   table.Add("Exported_lowest", "f16",
             Decomposed({70, 200, 64},
                        "s = mul(s, T 0.125); seen = and(seen, alive);"
@@ -330,7 +354,8 @@ void AddCaches(Table& table) {
       "c = transpose(<cache>, [2,1,0,3]); n = transpose(<new>, [2,1,0,3]); i = unsqueeze(at, [1]);"
       "c = scatter_nd(c, i, n); <cache> = transpose(c, [2,1,0,3])";
   table.Add("Cache", "f16", step(40, 17, kDirect), kSmall);
-  table.Add("Cache_exported", "f16", step(512, 130, kExported), kSmall);
+  table.Add("Cache_exported", "f16", step(40, 0, kExported), kSmall);
+  table.Add("Cache_exported_split", "f16", step(512, 130, kExported), kLarge);
   table.Add("Cache_exported", "f32", step(40, 39, kExported), kLarge);
   table.Add("Cache_first_token", "f16", step(1024, 0, kDirect), kLarge);
   table.Add("Cache_read_before_its_update", "f16",
@@ -340,8 +365,8 @@ void AddCaches(Table& table) {
 
 }  // namespace
 
-Case Layer::Make() const {
-  Case result = Record(snippet, fill);
+Case Layer::Make(bool filled) const {
+  Case result = Record(snippet, filled ? std::optional(fill) : std::nullopt);
   result.precision = precision;
   result.unaligned_outputs = unaligned;
   for (Tensor& input : result.inputs) {
@@ -361,6 +386,32 @@ std::vector<Layer> Layers() {
   AddAttention(table);
   AddCaches(table);
   return table.layers;
+}
+
+std::vector<Layer> Sweep::Layers(int64_t max_products) const {
+  std::vector<std::array<int, 3>> sizes;
+  for (const int m : {40, 120, 184, 376, 760, 1016, 1528, 2040, 3064, 4088}) {
+    for (const int n : {32, 96, 184, 384, 760, 1024, 1536, 2304, 3064}) {
+      for (const int k : {24, 200, 584, 1160, 3080}) {
+        if (int64_t{m} * n * k <= max_products) sizes.push_back({m, n, k});
+      }
+    }
+  }
+  std::ranges::stable_sort(sizes, {}, [](auto& s) { return int64_t{s[0]} * s[1] * s[2]; });
+  Table table;
+  for (const auto& [m, n, k] : sizes) {
+    table.Add(Substitute("$0x$1x$2", m, n, k), type, Matmul(m, n, k, layout, epilogue),
+              kSmall | (precision == Precision::kTf32 ? kTf32 : kPlain));
+  }
+  return table.layers;
+}
+
+std::vector<Sweep> Sweeps() {
+  return {{"f16", "rc", "y = p", Precision::kExact, false},
+          {"f32", "rr", "y = p", Precision::kExact, false},
+          {"f16", "rr", kResidual},
+          {"bf16", "cr", kBiasGelu},
+          {"f32", "rc", kResidual, Precision::kTf32}};
 }
 
 }  // namespace shapevm::test

@@ -23,9 +23,23 @@ struct Layer {
   // Whether only a real GPU runs it: it is large, or differs from others only on Hopper.
   bool needs_gpu = false;
 
-  Case Make() const;
+  Case Make(bool filled = true) const;
 };
 
 std::vector<Layer> Layers();
+
+// One kind of matmul at many sizes, among which a test finds each tiling of its device.
+struct Sweep {
+  std::string type;
+  std::string layout;
+  std::string epilogue;
+  Precision precision = Precision::kExact;
+  bool needs_gpu = true;
+
+  // From the smallest up.
+  std::vector<Layer> Layers(int64_t max_products) const;
+};
+
+std::vector<Sweep> Sweeps();
 
 }  // namespace shapevm::test

@@ -15,8 +15,11 @@ namespace {
 absl::StatusOr<Value> Execute(const Statement& statement, const std::vector<Value>& registers,
                               Recorder& recorder) {
   if (const std::optional<Tensor>& tensor = statement.tensor) {
-    return statement.known
-               ? recorder.Literal(tensor->dtype, tensor->shape(), RowMajorBytes(*tensor))
+    if (statement.known) {
+      return recorder.Literal(tensor->dtype, tensor->shape(), RowMajorBytes(*tensor));
+    }
+    return tensor->buffer->constant
+               ? recorder.Constant(*tensor)
                : recorder.Argument(*tensor, static_cast<int>(registers.size()));
   }
   const Op* op = FindOp(statement.op);
@@ -69,7 +72,8 @@ std::string Spell(const AttributeValue& attribute) {
 std::string Spell(const Statement& statement) {
   if (const std::optional<Tensor>& tensor = statement.tensor) {
     const std::string type = absl::StrCat(Name(tensor->dtype), ToString(tensor->shape()));
-    return statement.known ? type + " " + absl::StrJoin(ToDoubles(*tensor), ",") : type;
+    if (statement.known) return type + " " + absl::StrJoin(ToDoubles(*tensor), ",");
+    return tensor->buffer->constant ? type + " constant" : type;
   }
   std::string text = absl::StrCat(statement.op, " %", absl::StrJoin(statement.operands, ", %"));
   for (const auto& [name, value] : statement.attributes) {

@@ -24,7 +24,7 @@ struct Statement {
   int result = 0;  // Which of the op's results.
 
   std::optional<Tensor> tensor;
-  bool known = false;  // The tensor is a literal, not an argument.
+  bool known = false;  // The tensor is a literal, not a constant or an argument.
 };
 
 struct Program {

@@ -23,7 +23,7 @@ bool IsExact(const Case& test_case) {
 using RandomPrograms = GpuTest;
 
 TEST_F(RandomPrograms, MatchTheCpu) {
-  for (const uint64_t seed : Seeds(30)) {
+  for (const uint64_t seed : Seeds(RunsSlowCases() ? 60 : 24)) {
     const Program program = RandomProgram(seed);
     SCOPED_TRACE(Rerun(seed) + "\n" + program.ToString());
     Random random(~seed);

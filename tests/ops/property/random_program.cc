@@ -215,7 +215,8 @@ class Author {
   int Data(const Shape& shape) { return Data(shape, dtype_); }
   int Data(const Shape& shape, DType dtype) {
     const Fill fill = random_.Pick({Fill::kSmall, Fill::kSmall, Fill::kAny, Fill::kFew});
-    return Append({.tensor = RandomTensor(random_, dtype, shape, fill)});
+    const bool constant = !program_.statements.empty() && random_.Chance(0.5);
+    return Append({.tensor = MarkConstant(RandomTensor(random_, dtype, shape, fill), constant)});
   }
 
   int Known(const Dims& values) {

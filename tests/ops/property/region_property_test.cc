@@ -11,7 +11,7 @@ namespace {
 using RandomRegions = GpuTest;
 
 TEST_F(RandomRegions, MatchTheCpu) {
-  for (const uint64_t seed : Seeds(60)) {
+  for (const uint64_t seed : Seeds(RunsSlowCases() ? 100 : kFewestRandomCases)) {
     SCOPED_TRACE(Rerun(seed));
     Random random(~seed);
     EXPECT_TRUE(MatchesCpu(RandomCase(seed), RandomLimits(random)));

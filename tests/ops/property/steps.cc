@@ -268,6 +268,24 @@ Result Matmul(Generator& g, const Term& x) {
   return g.Share(product) + g.Operand(product.dtype, {product.shape.back()});
 }
 
+// Constant projections of one matrix, which a GPU makes one product of.
+Result Project(Generator& g, const Term& input) {
+  if (input.count() > 20000) return std::nullopt;
+  const int64_t inner = input.shape.back();
+  const Term x = AsNumber(g, input).Reshape({input.count() / inner, inner});
+  const auto constant = [&](const Shape& shape) {
+    return g.builder.Input(MarkConstant(RandomTensor(g.random, x.dtype, shape, Fill::kSmall)));
+  };
+  const auto project = [&](int64_t columns) {
+    const Term product = x.Matmul(constant({inner, columns}));
+    return g.Share(g.random.Chance(0.3) ? product : product + constant({columns}));
+  };
+  const int64_t columns = RandomSize(g.random, 40);
+  const Term first = project(columns);
+  if (g.random.Chance(0.5)) return first * project(columns);
+  return first.Concat(1, {project(columns), project(RandomSize(g.random, 40))});
+}
+
 // x is [batch, channels, spatial...].
 Result Convolve(Generator& g, const Term& input) {
   const int rank = input.rank();
@@ -323,6 +341,7 @@ constexpr auto kSteps = std::to_array<Step>({
     {Scan, 6},
     {TopK, 6},
     {Matmul, 6},
+    {Project, 3},
     {Convolve, 6},
 });
 

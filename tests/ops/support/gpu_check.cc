@@ -8,13 +8,12 @@
 #include "base/status.h"
 #include "jit/context.h"
 #include "ops/plan/runtime.h"
+#include "tests/emulator/control.h"
 #include "tests/ops/support/bounds.h"
 #include "tests/ops/support/run_case.h"
 
 namespace shapevm::test {
 namespace {
-
-constexpr int kExactRuns = 3;
 
 // Updates that meet are joined in any order, which only floats can notice.
 bool DependsOnTiming(const Node& node) {
@@ -41,7 +40,8 @@ absl::Status Check(const Case& test_case, absl::Span<const Bounds> bounds,
 
   ASSIGN_OR_RETURN(const auto exact, MakeGpu({limits, test_case.precision, KernelForm::kExact}));
   Runner exact_runner(*exact, test_case);
-  for (int run = 1; run <= kExactRuns; ++run) {
+  const int runs = RunsSlowCases() ? 3 : 2;  // The second builds a graph, and the third updates it.
+  for (int run = 1; run <= runs; ++run) {
     RETURN_IF_ERROR(Annotate(check_run(exact_runner), absl::StrCat("exact form, run ", run)));
   }
   ASSIGN_OR_RETURN(const auto general,
@@ -65,6 +65,10 @@ void GpuTest::SetUp() {
   static const auto& context = *new auto(jit::Context::Open(0));
   if (absl::IsUnavailable(context.status())) GTEST_SKIP() << context.status().message();
   ASSERT_TRUE(context.ok()) << context.status();
+}
+
+bool RunsSlowCases() {
+  return !emulator::IsEmulated() || std::getenv("SHAPEVM_TEST_SLOW") != nullptr;
 }
 
 absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options) {

@@ -19,11 +19,15 @@ class GpuTest : public testing::Test {
   void SetUp() override;
 };
 
+// A real GPU does, and the emulator only on request.
+bool RunsSlowCases();
+inline constexpr char kSlowCase[] = "needs a real GPU, or SHAPEVM_TEST_SLOW=1";
+
 // A device with a runtime of its own. Its disk cache is in the build folder, unless
 // SHAPEVM_CACHE_DIR names another.
 absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options = {});
 
-// Runs the case three times with exact kernels, so that a graph is replayed, and once with general
+// Runs the case repeatedly with exact kernels, so that a graph is replayed, and once with general
 // ones. Every result must lie within the case's bounds, and all must have the same bits. A failure
 // shows the limits and the region.
 testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits = {});
