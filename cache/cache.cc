@@ -149,6 +149,11 @@ absl::StatusOr<std::string> Cache::Get(absl::string_view key) {
   return value;
 }
 
+bool Cache::Has(absl::string_view key) const {
+  const absl::StatusOr<Folder> folder = OpenFolder(directory_, IfMissing::kFail);
+  return folder.ok() && folder->Stat(EntryName(key)).ok();
+}
+
 void Cache::Put(absl::string_view key, absl::string_view value) {
   if (locked_out_) return;
   const absl::Status status = Store(key, value);

@@ -43,6 +43,9 @@ class Cache {
   // The value stored under `key`. An error is a miss, and its message says why.
   absl::StatusOr<std::string> Get(absl::string_view key);
 
+  // Whether there is a file for `key`. It is not read, so Get may yet find it damaged.
+  bool Has(absl::string_view key) const;
+
   // Stores or replaces an entry, and evicts the least recently used if that passes a bound.
   void Put(absl::string_view key, absl::string_view value);
 

@@ -7,22 +7,38 @@ namespace {
 
 constexpr int64_t kSharedBytesWithoutOptIn = 48 << 10;
 
+absl::Status CannotLoad(const absl::Status& status, absl::string_view symbol) {
+  return Annotate(status, absl::StrCat("cannot load kernel \"", symbol, "\""));
+}
+
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<const LoadedCubin>> LoadCubin(std::shared_ptr<const Context> context,
+                                                             absl::string_view cubin) {
+  auto loaded = std::make_shared<LoadedCubin>(std::move(context));
+  RETURN_IF_ERROR(loaded->Create(&Driver::ModuleLoadData, cubin.data()));
+  return loaded;
+}
+
 absl::StatusOr<std::shared_ptr<const Kernel>> Kernel::Load(std::shared_ptr<const Context> context,
-                                                           const std::string& cubin,
-                                                           const std::string& entry) {
-  std::shared_ptr<Kernel> kernel(new Kernel(std::move(context)));
-  RETURN_IF_ERROR(Annotate(kernel->Initialize(cubin, entry),
-                           absl::StrCat("cannot load kernel \"", entry, "\"")));
+                                                           absl::string_view cubin,
+                                                           const std::string& symbol) {
+  auto loaded = LoadCubin(std::move(context), cubin);
+  if (!loaded.ok()) return CannotLoad(loaded.status(), symbol);
+  return Find(*std::move(loaded), symbol);
+}
+
+absl::StatusOr<std::shared_ptr<const Kernel>> Kernel::Find(std::shared_ptr<const LoadedCubin> cubin,
+                                                           const std::string& symbol) {
+  std::shared_ptr<Kernel> kernel(new Kernel(std::move(cubin)));
+  RETURN_IF_ERROR(CannotLoad(kernel->Initialize(symbol), symbol));
   return kernel;
 }
 
-absl::Status Kernel::Initialize(const std::string& cubin, const std::string& entry) {
-  const Context& context = module_.context();
-  RETURN_IF_ERROR(module_.Create(&Driver::ModuleLoadData, cubin.data()));
+absl::Status Kernel::Initialize(const std::string& symbol) {
+  const Context& context = cubin_->context();
   RETURN_IF_ERROR(
-      context.Call(&Driver::ModuleGetFunction, &function_, module_.get(), entry.c_str()));
+      context.Call(&Driver::ModuleGetFunction, &function_, cubin_->get(), symbol.c_str()));
   const auto query = [&](int* value, CUfunction_attribute attribute) {
     return context.Call(&Driver::FuncGetAttribute, value, attribute, function_);
   };
@@ -35,7 +51,7 @@ absl::StatusOr<ClearedKernel> ClearedKernel::Create(std::shared_ptr<const Kernel
                                                     Clearance clearance) {
   if (clearance.pieces().empty()) return ClearedKernel(std::move(kernel), std::move(clearance));
   const Geometry& geometry = clearance.geometry();
-  const Context& context = kernel->module_.context();
+  const Context& context = kernel->cubin_->context();
   const Target& device = context.target();
 
   // The clearance may be for another target than the device in hand.

@@ -15,24 +15,33 @@ namespace shapevm::jit {
 // The bytes of a kernel's argument struct.
 using Arguments = absl::Span<const std::byte>;
 
+// A cubin on the GPU, which stays there while one of its kernels lives.
+using LoadedCubin = Handle<CUmodule, &Driver::ModuleUnload>;
+
+absl::StatusOr<std::shared_ptr<const LoadedCubin>> LoadCubin(std::shared_ptr<const Context> context,
+                                                             absl::string_view cubin);
+
 // Immutable. Its owner keeps it until the launches that use it have ended.
 class Kernel {
  public:
   static absl::StatusOr<std::shared_ptr<const Kernel>> Load(std::shared_ptr<const Context> context,
-                                                            const std::string& cubin,
-                                                            const std::string& entry);
+                                                            absl::string_view cubin,
+                                                            const std::string& symbol);
+  static absl::StatusOr<std::shared_ptr<const Kernel>> Find(
+      std::shared_ptr<const LoadedCubin> cubin, const std::string& symbol);
 
+  const std::shared_ptr<const LoadedCubin>& cubin() const { return cubin_; }
   int max_threads_per_block() const { return max_threads_per_block_; }
   int static_shared_bytes() const { return static_shared_bytes_; }
   int registers_per_thread() const { return registers_per_thread_; }
 
  private:
   friend class ClearedKernel;
-  explicit Kernel(std::shared_ptr<const Context> context) : module_(std::move(context)) {}
+  explicit Kernel(std::shared_ptr<const LoadedCubin> cubin) : cubin_(std::move(cubin)) {}
 
-  absl::Status Initialize(const std::string& cubin, const std::string& entry);
+  absl::Status Initialize(const std::string& symbol);
 
-  Handle<CUmodule, &Driver::ModuleUnload> module_;
+  std::shared_ptr<const LoadedCubin> cubin_;
   CUfunction function_ = nullptr;
   int max_threads_per_block_ = 0;
   int static_shared_bytes_ = 0;

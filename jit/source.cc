@@ -1,9 +1,12 @@
 #include "jit/source.h"
 
+#include <filesystem>
 #include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
-#include "cache/digest.h"
+#include "base/file.h"
+#include "base/status.h"
 
 namespace shapevm::jit {
 namespace {
@@ -31,6 +34,24 @@ std::string KernelSource::Key() const {
   for (const std::string& option : options) AppendField(key, option);
   AppendField(key, text);
   return key;
+}
+
+cache::Fingerprint KernelSource::Fingerprint() const {
+  absl::InlinedVector<absl::string_view, 8> fields = {entry, text};
+  fields.push_back(headers == nullptr ? absl::string_view() : headers->digest());
+  fields.insert(fields.end(), options.begin(), options.end());
+  return cache::FingerprintOfFields(fields);
+}
+
+std::string KernelName(const KernelSource& source) {
+  return absl::StrCat(source.entry, "-", source.Fingerprint().Hex().substr(0, 12));
+}
+
+absl::Status DumpSource(const KernelSource& source, const std::string& directory) {
+  std::error_code ignored;  // The write reports it.
+  std::filesystem::create_directories(directory, ignored);
+  return Annotate(WriteFile(absl::StrCat(directory, "/", KernelName(source), ".cu"), {source.text}),
+                  "kernel dump");
 }
 
 }  // namespace shapevm::jit

@@ -4,6 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "cache/digest.h"
+
 namespace shapevm::jit {
 
 // Both strings are static.
@@ -33,8 +36,19 @@ struct KernelSource {
   // For NVRTC. The defaults keep a kernel's exact and general forms equal to the bit.
   std::vector<std::string> options = {"-std=c++17", "--fmad=false"};
 
-  // Equal for two sources only if they are the same in every field.
+  // Lets kernels whose texts start with the same `preamble_size` bytes compile as one batch. The
+  // rest of the text must be fit for a namespace, and name the entry at the start of a line.
+  size_t preamble_size = 0;
+
+  // Equal for two sources only if they compile to the same kernel.
   std::string Key() const;
+  cache::Fingerprint Fingerprint() const;  // Stands for the key, and copies no text.
 };
+
+// "map-3f09c2d47a10": tells apart the kernels that share an entry, in logs and dumps alike.
+std::string KernelName(const KernelSource& source);
+
+// Writes the text to a file of that name, in a folder that need not exist yet.
+absl::Status DumpSource(const KernelSource& source, const std::string& directory);
 
 }  // namespace shapevm::jit

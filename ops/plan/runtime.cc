@@ -7,6 +7,10 @@ namespace shapevm {
 absl::StatusOr<std::shared_ptr<Runtime>> Runtime::Create(RuntimeOptions options) {
   ASSIGN_OR_RETURN(auto context, jit::Context::Open(options.ordinal, options.driver_library));
   RETURN_IF_ERROR(jit::LowerLimits(context->target(), options.plan.limits).status());
+  if (!options.bundle.empty()) {
+    ASSIGN_OR_RETURN(options.kernels.bundle, jit::Bundle::Open(options.bundle));
+    RETURN_IF_ERROR(options.kernels.bundle->CheckRunsOn(context->target()));
+  }
   if (options.trace) {
     options.kernels.on_compile = [trace = options.trace](const std::string& kernel, double ms) {
       trace({TraceEvent::Kind::kCompile, kernel, NowMicroseconds() - 1e3 * ms, 1e3 * ms});
@@ -19,5 +23,9 @@ Runtime::Runtime(RuntimeOptions options, std::shared_ptr<const jit::Context> con
     : options_(std::move(options)),
       context_(std::move(context)),
       kernels_(context_, options_.kernels) {}
+
+const jit::Target& Runtime::target() const {
+  return kernels_.bundle() != nullptr ? kernels_.bundle()->target() : context_->target();
+}
 
 }  // namespace shapevm

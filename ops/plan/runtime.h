@@ -23,6 +23,8 @@ struct RuntimeOptions {
   // If set, hears of each compile and each launch. Launches are then timed one by one, and a
   // region waits for its own end.
   TraceSink trace;
+
+  std::string bundle;  // A file of precompiled kernels, or empty.
 };
 
 // Thread safe.
@@ -33,6 +35,8 @@ class Runtime {
 
   const RuntimeOptions& options() const { return options_; }
   const std::shared_ptr<const jit::Context>& context() const { return context_; }
+  // What to plan for: the bundle's target if there is one, or else the device's.
+  const jit::Target& target() const;
   jit::KernelTable& kernels() { return kernels_; }
   Weights& weights() { return weights_; }
 
