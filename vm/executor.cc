@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/container/flat_hash_set.h"
 #include "base/status.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/ir/recorder.h"
@@ -166,10 +167,18 @@ class Executor::State {
     for (int input = 0; input < inputs.size(); ++input) {
       if (inputs[input].buffer) arguments[input] = recorder_.Argument(inputs[input], input);
     }
-    ASSIGN_OR_RETURN(std::vector<Object> results,
-                     Interpret(*module_, index, std::move(arguments), recorder_, options));
+    device_->EnterFunction(index);
+    const Loops loops = long_loops_.contains(index) ? Loops::kStepwise : Loops::kUnrolled;
+    ASSIGN_OR_RETURN(std::optional<std::vector<Object>> results,
+                     Interpret(*module_, index, std::move(arguments), recorder_, loops, options));
+    if (!results) {
+      // Only a call's last region writes its outputs, so the call can simply start again.
+      long_loops_.insert(index);
+      recorder_.Reset();
+      return Record(index, inputs, options);
+    }
     std::vector<Value> values;
-    for (Object& result : results) {
+    for (Object& result : *results) {
       auto* value = std::get_if<Value>(&result);
       if (value == nullptr) {
         return Invalid("output ", Quote(function.outputs[values.size()].name),
@@ -209,6 +218,7 @@ class Executor::State {
   ReplayCache replays_;
   ReplayCache::Signature signature_;
   const PreparedCall* repeatable_ = nullptr;
+  absl::flat_hash_set<int> long_loops_;  // The functions that have had one.
   ExecutorStats stats_;
 };
 

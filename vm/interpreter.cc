@@ -61,17 +61,22 @@ class Interpreter {
  public:
   Interpreter(const Module& module, Recorder& recorder) : module_(module), recorder_(recorder) {}
 
-  absl::StatusOr<std::vector<Object>> Run(int function, std::vector<Object> arguments,
-                                          const CallOptions& options) && {
+  absl::StatusOr<std::optional<std::vector<Object>>> Run(int function,
+                                                         std::vector<Object> arguments, Loops loops,
+                                                         const CallOptions& options) && {
     operands_ = std::move(arguments);
     RETURN_IF_ERROR(Enter(function));
     while (!frames_.empty()) {
       RETURN_IF_ERROR(CheckInterrupt(options));
       if (absl::Status status = Step(); !status.ok()) return Locate(status);
 
+      if (std::exchange(jumped_back_, false)) {
+        if (loops == Loops::kStepwise) recorder_.Cut();
+        if (loops == Loops::kUnrolled && HasUnrolledTooMuch()) return std::nullopt;
+      }
+
       // What fails in a flush was recorded long before, so the current instruction is not named.
-      const int limit = std::exchange(jumped_back_, false) ? kMaxLoopRegionNodes : kMaxRegionNodes;
-      if (!frames_.empty() && recorder_.pending_nodes() >= limit) {
+      if (!frames_.empty() && recorder_.pending_nodes() >= kMaxRegionNodes) {
         RETURN_IF_ERROR(recorder_.Flush());
       }
     }
@@ -90,6 +95,12 @@ class Interpreter {
   const Liveness& liveness() const { return module_.liveness(frames_.back().function); }
   absl::Span<const Register> dead() const { return liveness().DeadAfter(frames_.back().position); }
   Object& At(Register number) { return registers_[frames_.back().base + number]; }
+
+  // Counts from the region's first back edge.
+  bool HasUnrolledTooMuch() {
+    nodes_before_loop_ = std::min(nodes_before_loop_, recorder_.pending_nodes());
+    return recorder_.pending_nodes() - nodes_before_loop_ > kMaxUnrolledNodes;
+  }
 
   absl::Status Step() {
     const Instruction& instruction = current();
@@ -233,14 +244,16 @@ class Interpreter {
   std::vector<Object> operands_;   // Empty between instructions, as is the next.
   std::vector<Object> results_;
   bool jumped_back_ = false;
+  int nodes_before_loop_ = kMaxRegionNodes;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<Object>> Interpret(const Module& module, int function,
-                                              std::vector<Object> arguments, Recorder& recorder,
-                                              const CallOptions& options) {
-  return Interpreter(module, recorder).Run(function, std::move(arguments), options);
+absl::StatusOr<std::optional<std::vector<Object>>> Interpret(const Module& module, int function,
+                                                             std::vector<Object> arguments,
+                                                             Recorder& recorder, Loops loops,
+                                                             const CallOptions& options) {
+  return Interpreter(module, recorder).Run(function, std::move(arguments), loops, options);
 }
 
 absl::Status CheckInterrupt(const CallOptions& options) {

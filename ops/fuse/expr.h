@@ -94,6 +94,8 @@ class ExprPool {
   // References last until the next expression is built.
   const Expr& operator[](ExprId id) const { return exprs_[id]; }
 
+  int size() const { return static_cast<int>(exprs_.size()); }
+
   ExprId Constant(DType type, int64_t bits);
   ExprId Index(int64_t value) { return Constant(DType::kI64, value); }
   ExprId Bool(bool value) { return Constant(DType::kBool, value ? 1 : 0); }

@@ -20,6 +20,7 @@ struct DeviceStats {
   int64_t launches = 0;  // In the latest call, as is the next.
   int64_t launches_retiled = 0;
   int64_t peak_bytes = 0;
+  int64_t kernels_compiled_in_background = 0;  // By the runtime, and not among kernels_compiled.
 };
 
 // One executor's share of a CPU or a GPU, for one thread at a time. Its tensors may outlive it.
@@ -36,6 +37,9 @@ class Device {
   // succeeded, and does not wait.
   virtual absl::Status BeginCall(std::optional<void*> stream) = 0;
   virtual absl::Status EndCall() = 0;
+
+  // Says which function the next regions come from, so that a device can tell when its shapes vary.
+  virtual void EnterFunction(int /*function*/) {}
 
   // Waits for all work so far, and reports an index that it found out of range.
   virtual absl::Status Wait() = 0;

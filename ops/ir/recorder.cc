@@ -102,6 +102,7 @@ absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const S
   if (node.count() <= kMaxFolded && absl::c_all_of(operands, std::mem_fn(&Value::known))) {
     return Fold(std::move(node), operands);
   }
+  if (std::exchange(cut_, false)) RETURN_IF_ERROR(Flush());
   return Defer(std::move(node), operands);
 }
 
@@ -347,6 +348,7 @@ void Recorder::Reset() {
   pending_ = std::make_unique<Pending>();
   ++generation_;
   replayable_ = true;
+  cut_ = false;
   replay_.reset();
 }
 

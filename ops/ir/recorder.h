@@ -66,6 +66,9 @@ class Recorder {
   // still held. So let go of dead Values first.
   absl::Status Flush(absl::Span<const Destination> destinations = {});
 
+  // Flushes just before the next node for the device is recorded, if there is one.
+  void Cut() { cut_ = true; }
+
   // The elements in a contiguous host tensor. Flushes and waits if they are not on the host.
   absl::StatusOr<Tensor> Read(const Value& value);
 
@@ -108,6 +111,7 @@ class Recorder {
   std::unique_ptr<Pending> pending_;
   int64_t generation_ = 0;  // Counts flushes and resets.
   bool replayable_ = true;  // No Region has run and no data was read.
+  bool cut_ = false;
   std::optional<Replay> replay_;
 };
 

@@ -16,7 +16,7 @@ constexpr int64_t kMaxPlainLaunches = 2;
 absl::StatusOr<LoadedPlan> LoadedPlan::Create(
     std::shared_ptr<const jit::Context> context, Plan plan,
     absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
-    const jit::Stream& stream) {
+    jit::DeviceMemory literals) {
   LoadedPlan loaded;
   loaded.bases_.resize(base_count);
   loaded.arena_bytes_ = plan.arena_bytes;
@@ -34,11 +34,8 @@ absl::StatusOr<LoadedPlan> LoadedPlan::Create(
     loaded.launches_.push_back({std::move(kernel), std::move(launch.arguments),
                                 std::move(launch.tensor_maps), std::move(launch.work)});
   }
-  if (const int64_t bytes = std::ssize(plan.literals); bytes > 0) {
-    ASSIGN_OR_RETURN(loaded.literals_, jit::AllocateDeviceMemory(context, bytes));
-    RETURN_IF_ERROR(stream.CopyToDevice(loaded.literals_.get(), plan.literals.data(), bytes));
-    loaded.Bind(Plan::kLiterals, loaded.literals_.get());
-  }
+  loaded.Bind(Plan::kLiterals, literals.get());
+  loaded.literals_ = std::move(literals);
   loaded.context_ = std::move(context);
   return loaded;
 }

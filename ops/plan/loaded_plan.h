@@ -15,11 +15,12 @@ namespace shapevm {
 // For one thread at a time.
 class LoadedPlan {
  public:
-  // `kernels` has one for each launch, and `base_count` counts all of the plan's bases.
+  // `kernels` has one for each launch, and `base_count` counts all of the plan's bases. `literals`
+  // holds a copy of the plan's.
   static absl::StatusOr<LoadedPlan> Create(
       std::shared_ptr<const jit::Context> context, Plan plan,
       absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
-      const jit::Stream& stream);
+      jit::DeviceMemory literals);
 
   int64_t arena_bytes() const { return arena_bytes_; }
   int64_t launch_count() const { return launch_count_; }  // Each piece counts.

@@ -12,12 +12,16 @@ namespace shapevm {
 enum class KernelForm : uint8_t {
   kExact,    // As constants in its source.
   kGeneral,  // As arguments, so that it serves other shapes too.
+
+  // Exact for a function's first plan and general for later ones, or whichever form needs no
+  // compile. A plan that is run again and again becomes exact in the background.
+  kAuto,
 };
 
 struct PlanOptions {
   jit::Limits limits;
   Precision precision = Precision::kExact;
-  KernelForm form = KernelForm::kExact;
+  KernelForm form = KernelForm::kAuto;
 };
 
 }  // namespace shapevm

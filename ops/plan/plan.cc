@@ -6,6 +6,7 @@
 #include "base/math.h"
 #include "base/status.h"
 #include "ops/fuse/rewrite/rewrite.h"
+#include "ops/fuse/signature.h"
 #include "ops/kernels/generate.h"
 
 #include "ops/plan/arena.h"
@@ -25,11 +26,12 @@ jit::Target Nominal(jit::Target target) {
 class Planner {
  public:
   Planner(const Stage& stage, const jit::Target& card, const jit::Target& target,
-          const PlanOptions& options)
+          const PlanOptions& options, const IsAtHand& is_at_hand)
       : stage_(stage),
         nominal_(Nominal(card)),
         target_(target),
         options_(options),
+        is_at_hand_(is_at_hand),
         schedule_(Fuse(stage.region, stage.boundary)) {}
 
   absl::StatusOr<Plan> Run() && {
@@ -39,8 +41,45 @@ class Planner {
   }
 
  private:
-  // The gate folds a grid by itself. For any other excess it refuses, and the family tiles again.
+  // A group whose launches later ones like it can copy.
+  struct Precedent {
+    std::vector<int> slots;  // Those of its signature, and then its scratch memory.
+    size_t first_launch;
+    size_t end_launch;
+  };
+
   absl::Status AddGroup(const Group& group) {
+    auto [words, slots] = SignatureOf(group, schedule_.slots);
+    if (const auto found = precedents_.find(words); found != precedents_.end()) {
+      Follow(found->second, std::move(slots));
+      return absl::OkStatus();
+    }
+    const size_t first_launch = plan_.launches.size();
+    const size_t first_scratch = schedule_.slots.size();
+    RETURN_IF_ERROR(AddLaunches(group));
+    for (size_t slot = first_scratch; slot < schedule_.slots.size(); ++slot)
+      slots.push_back(static_cast<int>(slot));
+    precedents_[std::move(words)] = {std::move(slots), first_launch, plan_.launches.size()};
+    return absl::OkStatus();
+  }
+
+  void Follow(const Precedent& precedent, std::vector<int> slots) {
+    while (slots.size() < precedent.slots.size()) {
+      const Slot scratch = schedule_.slots[precedent.slots[slots.size()]];
+      slots.push_back(static_cast<int>(schedule_.slots.size()));
+      schedule_.slots.push_back(scratch);
+    }
+    for (size_t launch = precedent.first_launch; launch < precedent.end_launch; ++launch) {
+      plan_.launches.push_back(plan_.launches[launch]);
+      for (int& slot : slots_.emplace_back(std::vector(slots_[launch]))) {
+        if (slot >= 0)
+          slot = slots[std::ranges::find(precedent.slots, slot) - precedent.slots.begin()];
+      }
+    }
+  }
+
+  // The gate folds a grid by itself. For any other excess it refuses, and the family tiles again.
+  absl::Status AddLaunches(const Group& group) {
     std::vector<Kernel> kernels = Generate({group, schedule_.slots, nominal_, options_.precision});
     std::optional<jit::Geometry> refused;
     std::string reason;
@@ -54,36 +93,52 @@ class Planner {
     if (refused) kernels = Generate({group, schedule_.slots, target_, options_.precision});
 
     for (Kernel& kernel : kernels) {
-      if (options_.form == KernelForm::kGeneral) {
-        kernel.Generalize(target_.max_parameter_bytes - static_cast<int64_t>(sizeof(jit::Window)));
-      }
+      jit::KernelSource source = ChooseForm(kernel);
       std::vector<std::byte> arguments = kernel.Arguments();
       kernel.geometry.argument_bytes = std::ssize(arguments);
       ASSIGN_OR_RETURN(jit::Clearance clearance, jit::Gate(kernel.geometry, target_));
       std::string why =
           absl::StrCat(reason, refused && clearance.retiled() ? "; " : "", clearance.reason());
-      plan_.launches.push_back({kernel.Source(),
-                                std::move(clearance),
-                                refused.value_or(kernel.geometry),
-                                std::move(why),
-                                std::move(arguments),
-                                {},
-                                kernel.tensor_maps,
-                                WorkOf(group, kernel, schedule_.slots)});
-      pointers_.push_back(std::move(kernel.pointers));
+      plan_.launches.push_back({.source = std::move(source),
+                                .clearance = std::move(clearance),
+                                .asked = refused.value_or(kernel.geometry),
+                                .retile_reason = std::move(why),
+                                .arguments = std::move(arguments),
+                                .tensor_maps = kernel.tensor_maps,
+                                .work = WorkOf(group, kernel, schedule_.slots)});
+      std::vector<int>& slots = slots_.emplace_back();
+      for (const Pointer& pointer : kernel.pointers) slots.push_back(pointer.slot);
     }
     return absl::OkStatus();
+  }
+
+  // Takes an exact kernel, and leaves it in the form whose source it returns.
+  jit::KernelSource ChooseForm(Kernel& kernel) {
+    const std::vector<Size> exact_sizes = kernel.sizes;
+    const auto take = [&](bool general) {
+      kernel.sizes = exact_sizes;
+      if (general)
+        kernel.Generalize(target_.max_parameter_bytes - static_cast<int64_t>(sizeof(jit::Window)));
+      return kernel.Source();
+    };
+    bool general = options_.form == KernelForm::kGeneral;
+    jit::KernelSource source = take(general);
+    if (is_at_hand_ && !is_at_hand_(source)) {
+      if (is_at_hand_(take(!general))) general = !general;
+      source = take(general);
+    }
+    plan_.is_exact &= !general;
+    return source;
   }
 
   void AssignAddresses() {
     const std::vector<Slot>& slots = schedule_.slots;
     std::vector<Lifetime> lifetimes(slots.size());
-    for (int launch = 0; launch < pointers_.size(); ++launch) {
-      for (const Pointer& pointer : pointers_[launch]) {
-        if (pointer.slot < 0 || slots[pointer.slot].kind != Slot::Kind::kTemporary) continue;
-        Lifetime& lifetime = lifetimes[pointer.slot];
-        if (lifetime.bytes == 0)
-          lifetime = {slots[pointer.slot].count * SizeOf(slots[pointer.slot].type), launch};
+    for (int launch = 0; launch < slots_.size(); ++launch) {
+      for (const int slot : slots_[launch]) {
+        if (slot < 0 || slots[slot].kind != Slot::Kind::kTemporary) continue;
+        Lifetime& lifetime = lifetimes[slot];
+        if (lifetime.bytes == 0) lifetime = {slots[slot].count * SizeOf(slots[slot].type), launch};
         lifetime.last = launch;
       }
     }
@@ -93,10 +148,9 @@ class Planner {
     absl::flat_hash_map<int, PlannedLaunch::Address> addresses = {
         {Pointer::kNull, {Plan::kNull}}, {Pointer::kFault, {Plan::kFault}}};
     for (int i = 0; i < slots.size(); ++i) addresses[i] = AddressOf(slots[i], arena.offsets[i]);
-    for (size_t launch = 0; launch < pointers_.size(); ++launch) {
-      for (const Pointer& pointer : pointers_[launch]) {
-        plan_.launches[launch].addresses.push_back(addresses[pointer.slot]);
-      }
+    for (size_t launch = 0; launch < slots_.size(); ++launch) {
+      for (const int slot : slots_[launch])
+        plan_.launches[launch].addresses.push_back(addresses[slot]);
     }
   }
 
@@ -116,9 +170,11 @@ class Planner {
   const jit::Target nominal_;
   const jit::Target& target_;
   const PlanOptions& options_;
+  const IsAtHand& is_at_hand_;
   Schedule schedule_;
   Plan plan_;
-  std::vector<std::vector<Pointer>> pointers_;  // Of each launch.
+  std::vector<std::vector<int>> slots_;  // Of each launch's pointers.
+  absl::flat_hash_map<std::vector<int64_t>, Precedent> precedents_;
 };
 
 int Alignment(uint64_t address) {
@@ -128,18 +184,27 @@ int Alignment(uint64_t address) {
 
 }  // namespace
 
+Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Target& card,
+                   Precision precision) {
+  Folding folding = FoldConstants(
+      RewriteBeforeFolding(region, boundary, {precision, card.architecture >= 80}), boundary);
+  folding.main.region = RewriteAfterFolding(folding.main.region, folding.main.boundary);
+  return folding;
+}
+
+absl::StatusOr<Plan> PlanStage(const Stage& stage, const jit::Target& card,
+                               const PlanOptions& options, const IsAtHand& is_at_hand) {
+  ASSIGN_OR_RETURN(const jit::Target target, jit::LowerLimits(card, options.limits));
+  return Planner(stage, card, target, options, is_at_hand).Run();
+}
+
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,
                                     const jit::Target& card, const PlanOptions& options) {
-  ASSIGN_OR_RETURN(const jit::Target target, jit::LowerLimits(card, options.limits));
-  Planning planning{FoldConstants(
-      RewriteBeforeFolding(region, boundary, {options.precision, target.architecture >= 80}),
-      boundary)};
-  Stage& main = planning.folding.main;
-  main.region = RewriteAfterFolding(main.region, main.boundary);
+  Planning planning{FoldRegion(region, boundary, card, options.precision)};
   for (const Stage& fold : planning.folding.folds) {
-    ASSIGN_OR_RETURN(planning.folds.emplace_back(), Planner(fold, card, target, options).Run());
+    ASSIGN_OR_RETURN(planning.folds.emplace_back(), PlanStage(fold, card, options));
   }
-  ASSIGN_OR_RETURN(planning.main, Planner(main, card, target, options).Run());
+  ASSIGN_OR_RETURN(planning.main, PlanStage(planning.folding.main, card, options));
   return planning;
 }
 

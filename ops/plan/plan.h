@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,7 @@ struct Plan {
   enum Base : uint8_t { kNull, kFault, kArena, kLiterals, kFirstInput };
 
   std::vector<PlannedLaunch> launches;
+  bool is_exact = true;  // Whether all its kernels are.
   int64_t arena_bytes = 0;
   std::string literals;  // To be copied to the device once.
 };
@@ -52,7 +54,19 @@ struct Planning {
   Plan main;
 };
 
-// `card` is the target before the options lower its limits.
+// Rewrites a region for the target, and separates the work on its constants.
+Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Target& card,
+                   Precision precision);
+
+// Whether a kernel needs no compile.
+using IsAtHand = std::function<bool(const jit::KernelSource&)>;
+
+// `card` is the target before the options lower its limits. Kernels are exact unless the options
+// say general, but one that is not at hand takes the other form if that is.
+absl::StatusOr<Plan> PlanStage(const Stage& stage, const jit::Target& card,
+                               const PlanOptions& options, const IsAtHand& is_at_hand = {});
+
+// Both steps, for every stage.
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,
                                     const jit::Target& card, const PlanOptions& options);
 

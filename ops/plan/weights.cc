@@ -35,17 +35,30 @@ class Weights::Block {
   std::shared_ptr<std::atomic<int64_t>> total_;
 };
 
+std::vector<jit::DeviceMemory> Weights::FindLocked(absl::Span<const Recipe> recipes) const {
+  std::vector<jit::DeviceMemory> found;
+  found.reserve(recipes.size());
+  for (const Recipe& recipe : recipes) {
+    const auto entry = weights_.find(recipe);
+    found.push_back(entry == weights_.end() ? nullptr : entry->second.lock());
+  }
+  return found;
+}
+
+std::vector<jit::DeviceMemory> Weights::Find(absl::Span<const Recipe> recipes) {
+  const std::lock_guard lock(mutex_);
+  return FindLocked(recipes);
+}
+
 absl::StatusOr<std::vector<jit::DeviceMemory>> Weights::Acquire(
     absl::Span<const Recipe> recipes,
     absl::FunctionRef<absl::StatusOr<jit::DeviceMemory>(int64_t bytes)> allocate, Make make,
     absl::FunctionRef<absl::Status()> finish) {
   const std::lock_guard lock(mutex_);
-  std::vector<jit::DeviceMemory> found(recipes.size());
+  std::vector<jit::DeviceMemory> found = FindLocked(recipes);
   std::vector<std::pair<size_t, int64_t>> missing;  // A recipe's number and its offset.
   int64_t bytes = 0;
   for (size_t i = 0; i < recipes.size(); ++i) {
-    if (const auto entry = weights_.find(recipes[i]); entry != weights_.end())
-      found[i] = entry->second.lock();
     if (found[i]) continue;
     missing.emplace_back(i, bytes);
     bytes += RoundUp(recipes[i].bytes, kArenaAlignment);

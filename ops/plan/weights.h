@@ -37,6 +37,9 @@ class Weights {
   // Fills `memory` as recipe number `index` says.
   using Make = absl::FunctionRef<absl::Status(size_t index, void* memory)>;
 
+  // Memory for each recipe, or null where it has not been made.
+  std::vector<jit::DeviceMemory> Find(absl::Span<const Recipe> recipes);
+
   // Memory for each recipe. The missing ones are made together: `allocate` gives one block for
   // them all, `make` starts each, and `finish` waits, so that any stream may read them afterwards.
   absl::StatusOr<std::vector<jit::DeviceMemory>> Acquire(
@@ -48,6 +51,8 @@ class Weights {
 
  private:
   class Block;
+
+  std::vector<jit::DeviceMemory> FindLocked(absl::Span<const Recipe> recipes) const;
 
   std::mutex mutex_;
   absl::flat_hash_map<Recipe, std::weak_ptr<void>> weights_;

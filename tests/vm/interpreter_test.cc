@@ -76,15 +76,17 @@ TEST(Interpreter, ALoopRunsAsOftenAsItsInputSays) {
   }
 }
 
-TEST(Interpreter, ALongLoopIsCutOnItsBackEdgeIntoEqualRegions) {
-  Spied vm(absl::StrCat("func f(x) -> (y) { y = call main(x, 5000)\n return y }\n", kCountedLoop));
-  EXPECT_EQ(vm.Run({Literal("f32 [0, 1]")}), Numbers({5000, 5001}));
-  ASSERT_GT(vm.log.regions.size(), 5);
-  EXPECT_EQ(*vm.log.regions[1], *vm.log.regions[4]);
-  for (const auto& region : vm.log.regions) {
-    EXPECT_LT(region->nodes().size(), kMaxLoopRegionNodes + 8);
-    EXPECT_THAT(region->outputs(), SizeIs(1));
-  }
+TEST(Interpreter, ALongLoopRunsStepByStepInEqualRegions) {
+  Spied vm(absl::StrCat("func f(x) -> (y) { y = call main(x, 1000)\n return y }\n", kCountedLoop));
+  EXPECT_EQ(vm.Run({Literal("f32 [0, 1]")}), Numbers({1000, 1001}));
+  ASSERT_THAT(vm.log.regions, SizeIs(1000));
+  for (const auto& region : vm.log.regions) EXPECT_EQ(*region, *vm.log.regions[0]);
+}
+
+TEST(Interpreter, AShortLoopIsOneRegion) {
+  Spied vm(absl::StrCat("func f(x) -> (y) { y = call main(x, 50)\n return y }\n", kCountedLoop));
+  EXPECT_EQ(vm.Run({Literal("f32 [0, 1]")}), Numbers({50, 51}));
+  EXPECT_THAT(vm.log.regions, SizeIs(1));
 }
 
 TEST(Interpreter, StraightCodeIsCutAtTheSizeCap) {

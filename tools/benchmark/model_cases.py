@@ -58,6 +58,23 @@ class DecodeStep(torch.nn.Module):
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
 
+class GrowingStep(torch.nn.Module):
+    """The same step as most published files have it: each cache grows by concatenation."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, token: torch.Tensor, caches: list[torch.Tensor]) -> Any:
+        from transformers import DynamicCache
+
+        cache = DynamicCache(config=self.model.config)
+        for layer, pair in enumerate(zip(caches[::2], caches[1::2], strict=True)):
+            cache.update(*pair, layer)
+        logits = self.model(token, past_key_values=cache).logits
+        return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
+
+
 def bert(**config: Any) -> torch.nn.Module:
     from transformers import BertConfig, BertModel
 
@@ -169,6 +186,15 @@ RESNET = Model("resnet50", resnet50, images, (2,), "logits", {0: "batch"})
 DECODE = Model(
     "decode", llama, token_and_caches, (1,), "logits", ties={f"new_{name}": name for name in CACHES}
 )
+
+
+def export_growing_decoder(path: Path) -> None:
+    module = GrowingStep(DECODE.build().model).eval()
+    token, _, *caches = token_and_caches(1).values()
+    past = torch.export.Dim.DYNAMIC
+    shapes = (None, [{2: past} for _ in caches])
+    torch.onnx.export(module, (token, caches), path, dynamic_shapes=shapes, verbose=False)
+
 
 CASES = [
     Case("minilm-1x128", "MiniLM-L6, 1x128", MINILM, (1, 128), 170),

@@ -165,6 +165,7 @@ FUSED = [
     ),
 ]
 
+
 def linear(name: str, target_us: float, make: Callable[..., Tensor], *sizes: int) -> Case:
     rows, columns, inner = sizes
     return Case(

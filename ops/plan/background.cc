@@ -1,0 +1,105 @@
+#include "ops/plan/background.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <cstdlib>
+
+#include <set>
+#include <system_error>
+
+namespace shapevm {
+namespace {
+
+constexpr size_t kMaxWaitingTasks = 16;
+
+}  // namespace
+
+// A process may exit with live executors, and NVRTC must not be torn down under a compile. Exit
+// handlers run in reverse order, so one that each new thread registers precedes NVRTC's own so far.
+class Background::ExitGuard {
+ public:
+  explicit ExitGuard(Background& background) : background_(background) {
+    State& state = Shared();
+    const std::lock_guard lock(state.mutex);
+    state.working.insert(&background);
+    if (state.exiting) background.cancelled_ = true;
+    if (state.handlers_left > 0 && std::atexit(StopAll) == 0) --state.handlers_left;
+  }
+
+  ~ExitGuard() {
+    State& state = Shared();
+    const std::lock_guard lock(state.mutex);
+    state.working.erase(&background_);
+    state.ended.notify_all();
+  }
+
+ private:
+  struct State {
+    const pid_t process = getpid();  // A forked child has none of the threads.
+    std::mutex mutex;
+    std::condition_variable ended;
+    std::multiset<Background*> working;
+    bool exiting = false;
+    int handlers_left = 4;
+  };
+
+  // Never destroyed, since it is needed at exit.
+  static State& Shared() {
+    static union Holder {
+      Holder() : state() {}
+      ~Holder() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+      State state;
+    } holder;
+    return holder.state;
+  }
+
+  static void StopAll() {
+    State& state = Shared();
+    if (state.process != getpid()) return;
+    std::unique_lock lock(state.mutex);
+    state.exiting = true;
+    for (Background* background : state.working) background->cancelled_ = true;
+    state.ended.wait(lock, [&] { return state.working.empty(); });
+  }
+
+  Background& background_;
+};
+
+Background::~Background() {
+  cancelled_ = true;
+  if (thread_.joinable()) thread_.join();
+}
+
+bool Background::Add(Task task) {
+  const std::lock_guard lock(mutex_);
+  if (tasks_.size() == kMaxWaitingTasks) return false;
+  if (!working_) {
+    if (thread_.joinable()) thread_.join();
+    try {
+      thread_ = std::thread(&Background::Work, this);
+    } catch (const std::system_error&) {
+      return false;
+    }
+    working_ = true;
+  }
+  tasks_.push_back(std::move(task));
+  return true;
+}
+
+void Background::Work() {
+  const ExitGuard guard(*this);
+  while (true) {
+    Task task;
+    {
+      const std::lock_guard lock(mutex_);
+      working_ = !cancelled_ && !tasks_.empty();
+      if (!working_) return;
+      task = std::move(tasks_.front());
+      tasks_.pop_front();
+    }
+    task(cancelled_);
+  }
+}
+
+}  // namespace shapevm

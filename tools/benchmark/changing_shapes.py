@@ -1,0 +1,202 @@
+#!/usr/bin/env python3
+"""Measures compiles, start-up and memory where shapes change. Each part starts from an empty cache.
+
+Exporting the models needs PyTorch, transformers and onnxscript.
+"""
+
+import argparse
+import json
+import os
+import random
+import resource
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from ctypes import c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from library import DEFAULT_BUILD, Executor
+
+SLICING_LOOP = """
+func main(x) -> (total) {
+  steps = shape(x)
+  steps = gather(steps, 0)
+  total = gather(x, 0)
+  step = 1
+again:
+  more = less(step, steps)
+  branch more, body, done
+body:
+  row = gather(x, step)
+  total = add(total, row)
+  step = add(step, 1)
+  jump again
+done:
+  return total
+}
+"""
+NORMALIZE = "func main(x) -> (y) {\n  x = softmax(x)\n  y = cumsum(x, 1)\n  return y\n}\n"
+
+
+def exported(folder: Path, name: str) -> Path:
+    path = folder / f"{name}.onnx"
+    if not path.exists():
+        import model_cases
+
+        if name == "bert":
+            model_cases.BERT.export(model_cases.BERT.build(), path)
+        else:
+            model_cases.export_growing_decoder(path)
+    return path
+
+
+def written(folder: Path, name: str, assembly: str) -> Path:
+    (folder / name).write_text(assembly)
+    return folder / name
+
+
+def resident_mib() -> float:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+class Timer:
+    """Keeps the times of the calls that compiled nothing, and counts the rest."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.times_ms: list[float] = []
+        self.stalls = 0
+
+    def run(self, inputs: Sequence[c_void_p]) -> list[c_void_p]:
+        before = self.executor.stats().kernels_compiled
+        start = time.perf_counter()
+        outputs = self.executor.run(inputs)
+        elapsed = time.perf_counter() - start
+        if self.executor.stats().kernels_compiled == before:
+            self.times_ms.append(elapsed * 1e3)
+        else:
+            self.stalls += 1
+        self.executor.free(inputs)
+        return outputs
+
+    def __str__(self) -> str:
+        times = self.times_ms
+        return (
+            f"{self.executor.stats().kernels_compiled} compiles in {self.stalls} calls; the other "
+            f"{len(times)} take {statistics.mean(times):.2f} ms on average, "
+            f"{statistics.median(times):.2f} in the median and {max(times):.2f} at most"
+        )
+
+
+def vmrun(build: Path, model: Path, *flags: str) -> dict[str, Any]:
+    """The statistics, and the whole process's `seconds`."""
+    with tempfile.NamedTemporaryFile() as stats:
+        command = [str(build / "vmrun"), str(model), "--device", "cuda", "--stats", stats.name]
+        start = time.perf_counter()
+        subprocess.run([*command, *flags], check=True, capture_output=True)
+        return {"seconds": time.perf_counter() - start, **json.load(stats)}
+
+
+def lengths(build: Path, folder: Path) -> str:
+    order = random.Random(0).sample(range(1, 513), 512)
+    with Executor(build, exported(folder, "bert")) as executor:
+        timer = Timer(executor)
+        counts = []
+        for length in order:
+            executor.free(timer.run([executor.upload(np.arange(length)[None])]))
+            counts.append(executor.stats().kernels_compiled)
+        return f"BERT-base, lengths 1 to 512 shuffled: {timer}. The first compiles {counts[0]}"
+
+
+def forms(build: Path, folder: Path) -> str:
+    cells = []
+    for shape in ["1x37", "1x128", "1x200", "1x384", "1x512", "32x128"]:
+        times, results = [], []
+        for form in ["exact", "general"]:
+            flags = ["--shape", f"input_ids={shape}", "--forms", form, "-o", str(folder / form)]
+            stats = vmrun(build, exported(folder, "bert"), *flags, "--repeat", "100")
+            times.append(stats["latency_us"])
+            results.append((folder / form / "last_hidden_state.npy").read_bytes())
+        if results[0] != results[1]:
+            raise RuntimeError(f"the two forms differ at {shape}")
+        cells.append(f"{shape} {times[1] / times[0] - 1:+.0%}")
+    return f"BERT-base, general forms against exact ones, with equal bits: {', '.join(cells)}"
+
+
+def decoding(build: Path, folder: Path) -> str:
+    with Executor(build, exported(folder, "growing")) as executor:
+        timer = Timer(executor)
+        caches = [executor.upload(np.zeros((1, 3, 16, 64), np.float16)) for _ in range(60)]
+        for token in range(500):
+            logits, *caches = timer.run([executor.upload(np.array([[token]])), *caches])
+            executor.free([logits])
+        executor.free(caches)
+        return f"500 tokens with a growing cache: {timer}"
+
+
+def loop(build: Path, folder: Path) -> str:
+    cells = []
+    for steps in [1, 10_000, 100_000]:
+        os.environ["SHAPEVM_CACHE_DIR"] += "-again"
+        x = np.random.default_rng(0).integers(0, 8, (steps + 1, 128)).astype(np.float32)
+        with Executor(build, written(folder, "loop.svm", SLICING_LOOP)) as executor:
+            timer = Timer(executor)
+            inputs = [executor.upload(x)]
+            before = resident_mib()
+            outputs = timer.run(inputs)
+            if not np.array_equal(executor.download(outputs[0], x[0].copy()), x.sum(0)):
+                raise RuntimeError(f"the sum of {steps} steps is wrong")
+            executor.free(outputs)
+            compiled = executor.stats().kernels_compiled
+            cells.append(f"{steps} steps {compiled} compiles, {resident_mib() - before:+.0f} MiB")
+    return f"A loop that slices at its counter: {'; '.join(cells)}"
+
+
+def start_up(build: Path, folder: Path) -> str:
+    model = exported(folder, "bert")
+    cold, *warm = (vmrun(build, model, "--shape", "input_ids=1x128")["seconds"] for _ in range(6))
+    return (
+        f"BERT-base, a whole process: {cold:.2f} s from an empty cache, "
+        f"{statistics.median(warm):.2f} s from a warm one"
+    )
+
+
+def memory(build: Path, folder: Path) -> str:
+    shapes = [(rows, columns) for rows in range(1, 251) for columns in range(1, 401)]
+    random.Random(0).shuffle(shapes)
+    cells = []
+    with Executor(build, written(folder, "normalize.svm", NORMALIZE)) as executor:
+        for count, shape in enumerate(shapes, 1):
+            inputs = [executor.upload(np.zeros(shape, np.float32))]
+            executor.free([*executor.run(inputs), *inputs])
+            if count % 25_000 == 0:
+                device = executor.stats().peak_device_bytes / 2**20
+                cells.append(f"{resident_mib():.0f} and {device:.1f} after {count}")
+    return f"MiB on the host and the device, with a new shape each call: {'; '.join(cells)}"
+
+
+PARTS: dict[str, Callable[[Path, Path], str]] = {
+    part.__name__: part for part in [start_up, lengths, forms, decoding, loop, memory]
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS, help="repeatable")
+    parser.add_argument("--folder", type=Path, help="keep the exports here, and reuse them")
+    parser.add_argument("--build", type=Path, default=DEFAULT_BUILD)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.folder or Path(temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in options.only or PARTS:
+            os.environ["SHAPEVM_CACHE_DIR"] = f"{temporary}/{name}"
+            print(PARTS[name](options.build.resolve(), folder), flush=True)
+
+
+if __name__ == "__main__":
+    main()
