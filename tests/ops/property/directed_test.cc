@@ -19,9 +19,10 @@ class Directed : public GpuTest, public testing::WithParamInterface<DirectedCase
 TEST_P(Directed, MatchesTheCpu) {
   if (GetParam().needs_gpu && !RunsSlowCases()) GTEST_SKIP() << kSlowCase;
   const Case test_case = GetParam().make();
-  EXPECT_TRUE(MatchesCpu(test_case));
+  Variants variants(test_case);
+  EXPECT_TRUE(variants.MatchCpu(test_case));
   if (GetParam().also_under_low_limits) {
-    EXPECT_TRUE(MatchesCpu(test_case, LowLimits()));
+    EXPECT_TRUE(variants.MatchCpu(test_case, LowLimits()));
   }
 }
 

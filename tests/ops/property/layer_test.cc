@@ -28,14 +28,15 @@ TEST_P(Layered, MatchesTheCpu) {
   const Layer& layer = GetParam();
   if (layer.needs_gpu && !RunsSlowCases()) GTEST_SKIP() << kSlowCase;
   const Case test_case = layer.Make();
-  const std::vector<Bounds> bounds =
-      BoundOutputs(*test_case.region, test_case.inputs, test_case.factor_type).value();
-  for (const Bounds& output : bounds) ASSERT_EQ(output.CountUnknown(), 0) << "anything would pass";
+  Variants variants(test_case);
+  for (const Bounds& output : variants.bounds()) {
+    ASSERT_EQ(output.CountUnknown(), 0) << "anything would pass";
+  }
 
-  EXPECT_TRUE(MatchesBounds(test_case, bounds));
-  EXPECT_TRUE(MatchesBounds(WithoutConstants(test_case), bounds));
+  EXPECT_TRUE(variants.MatchCpu(test_case));
+  EXPECT_TRUE(variants.MatchCpu(WithoutConstants(test_case)));
   if (layer.also_under_low_limits) {
-    EXPECT_TRUE(MatchesBounds(test_case, bounds, LowLimits()));
+    EXPECT_TRUE(variants.MatchCpu(test_case, LowLimits()));
   }
 }
 

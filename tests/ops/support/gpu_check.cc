@@ -23,7 +23,7 @@ bool DependsOnTiming(const Node& node) {
 }
 
 absl::Status Check(const Case& test_case, absl::Span<const Bounds> bounds,
-                   const jit::Limits& limits) {
+                   const jit::Limits& limits, bool also_general) {
   const Region& region = *test_case.region;
   const bool repeatable =
       std::none_of(region.nodes().begin(), region.nodes().end(), DependsOnTiming);
@@ -44,6 +44,7 @@ absl::Status Check(const Case& test_case, absl::Span<const Bounds> bounds,
   for (int run = 1; run <= runs; ++run) {
     RETURN_IF_ERROR(Annotate(check_run(exact_runner), absl::StrCat("exact form, run ", run)));
   }
+  if (!also_general) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto general,
                    MakeGpu({limits, test_case.precision, KernelForm::kGeneral}));
   Runner general_runner(*general, test_case);
@@ -83,18 +84,15 @@ absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options) {
 
 testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits) {
   const Case filled = WithInputs(test_case);
-  const auto bounds = BoundOutputs(*filled.region, filled.inputs, filled.factor_type);
-  if (!bounds.ok()) return testing::AssertionFailure() << "on the CPU: " << bounds.status();
-  return MatchesBounds(filled, *bounds, limits);
+  return Variants(filled).MatchCpu(filled, limits);
 }
 
-testing::AssertionResult MatchesBounds(const Case& test_case, absl::Span<const Bounds> bounds,
-                                       const jit::Limits& limits) {
-  const absl::Status status = Check(test_case, bounds, limits);
+testing::AssertionResult Variants::MatchCpu(const Case& variant, const jit::Limits& limits) {
+  const absl::Status status = Check(variant, bounds_, limits, checked_++ == 0 || RunsSlowCases());
   if (status.ok()) return testing::AssertionSuccess();
   return testing::AssertionFailure() << status.message() << "\n"
                                      << Describe(limits) << "\n"
-                                     << Describe(test_case);
+                                     << Describe(variant);
 }
 
 jit::Limits LowLimits() { return {jit::Dim3{7, 3, 2}, 64, 16384}; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
@@ -32,9 +33,21 @@ absl::StatusOr<std::unique_ptr<Device>> MakeGpu(const PlanOptions& options = {})
 // shows the limits and the region.
 testing::AssertionResult MatchesCpu(const Case& test_case, const jit::Limits& limits = {});
 
-// The same, with bounds that several cases share.
-testing::AssertionResult MatchesBounds(const Case& test_case, absl::Span<const Bounds> bounds,
-                                       const jit::Limits& limits = {});
+// The same, with bounds that several variants of a case share. Compiling takes most of the
+// emulator's time, so it runs general kernels only for the first.
+class Variants {
+ public:
+  // Throws if the CPU cannot run the case.
+  explicit Variants(const Case& test_case)
+      : bounds_(BoundOutputs(*test_case.region, test_case.inputs, test_case.factor_type).value()) {}
+
+  const std::vector<Bounds>& bounds() const { return bounds_; }
+  testing::AssertionResult MatchCpu(const Case& variant, const jit::Limits& limits = {});
+
+ private:
+  std::vector<Bounds> bounds_;
+  int checked_ = 0;
+};
 
 // A grid of 7 by 3 by 2, blocks of 64 threads, and 16 KB of shared memory.
 jit::Limits LowLimits();
