@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "absl/container/flat_hash_map.h"
 #include "ops/fuse/coordinates.h"
 #include "ops/fuse/extract.h"
 
@@ -19,11 +18,13 @@ int64_t Bytes(const Node& node) { return node.count() * SizeOf(node.dtype); }
 class Folder {
  public:
   Folder(const Region& region, const Boundary& boundary)
-      : nodes_(region.nodes()), outputs_(region.outputs()), boundary_(boundary) {
-    for (const Node& node : nodes_) {
-      weight_bytes_.push_back(WeightBytes(node));
-      views_.push_back(ViewOf(node));
-    }
+      : nodes_(region.nodes()),
+        outputs_(region.outputs()),
+        boundary_(boundary),
+        extractor_(region),
+        folds_of_(nodes_.size(), kNoFold) {
+    weight_bytes_.reserve(nodes_.size());
+    for (const Node& node : nodes_) weight_bytes_.push_back(WeightBytes(node));
   }
 
   Folding Run() && {
@@ -31,11 +32,11 @@ class Folder {
     for (NodeId id = 0; id < count; ++id) {
       if (weight_bytes_[id]) continue;
       if (nodes_[id].Is<primitive::Matmul>()) Pack(nodes_[id].operands[1]);
-      for (const NodeId operand : Node(nodes_[id]).operands) Keep(operand);
+      for (const NodeId operand : nodes_[id].operands) Keep(operand);
     }
     for (const NodeId output : outputs_) Keep(output);
 
-    Stage main = MakeStage(outputs_, true);
+    Stage main = MakeStage(extractor_.Run(outputs_, [&](NodeId id) { return IsCut(id); }), true);
     main.boundary.outputs = boundary_.outputs;
     for (Boundary::Output& output : main.boundary.outputs) {
       if (output.tied_input < 0) continue;
@@ -47,10 +48,9 @@ class Folder {
   }
 
  private:
-  struct Cut {
-    int fold;
-    Dims strides;
-  };
+  static constexpr int kNoFold = -1;
+
+  bool IsCut(NodeId id) const { return folds_of_[id] != kNoFold; }
 
   // The bytes of the constants behind a node, or nothing if it is to be computed in each call.
   std::optional<int64_t> WeightBytes(const Node& node) const {
@@ -81,8 +81,9 @@ class Folder {
     if (const auto* input = node.As<primitive::Input>()) {
       return View{node.shape, boundary_.inputs[input->index].strides};
     }
-    if (!IsView(node) || !views_[node.operands[0]]) return std::nullopt;
-    const View& source = *views_[node.operands[0]];
+    const std::optional<View> view = IsView(node) ? ViewOf(nodes_[node.operands[0]]) : std::nullopt;
+    if (!view) return std::nullopt;
+    const View& source = *view;
     const auto* restride = node.As<primitive::Restride>();
     return restride != nullptr ? restride->Apply(source, node.shape) : source.Reshaped(node.shape);
   }
@@ -90,39 +91,45 @@ class Folder {
   // Folds what is computed behind a constant that the call reads. Views cost nothing, and stay.
   void Keep(NodeId id) {
     if (!weight_bytes_[id]) return;
-    while (IsView(nodes_[id]) && !cuts_.contains(id)) id = nodes_[id].operands[0];
-    if (!nodes_[id].operands.empty()) Fold(id, id, View::Contiguous(nodes_[id].shape));
+    while (IsView(nodes_[id]) && !IsCut(id)) id = nodes_[id].operands[0];
+    if (!nodes_[id].operands.empty() && !IsCut(id)) Fold(id, AllAxes(nodes_[id].shape.size()));
   }
 
   void Pack(NodeId id) {
-    const Node node = nodes_[id];
-    if (weight_bytes_[id] != Bytes(node) || cuts_.contains(id)) return;
+    const Node& node = nodes_[id];
+    if (weight_bytes_[id] != Bytes(node) || IsCut(id)) return;
     const size_t rank = node.shape.size();
+    const std::optional<View> view = ViewOf(node);
+    if (view && (view->strides[rank - 2] == 1 || node.shape[rank - 2] == 1)) return;
     Dims order = AllAxes(rank);
     std::swap(order[rank - 2], order[rank - 1]);
-    if (views_[id] && (views_[id]->strides[rank - 2] == 1 || node.shape[rank - 2] == 1)) return;
-
-    Node& transposed = nodes_.emplace_back(Node{
-        primitive::Restride{Dims(rank, 0), order, Dims(rank, 1)}, node.dtype, node.shape, {id}});
-    std::swap(transposed.shape[rank - 2], transposed.shape[rank - 1]);
-    Fold(id, static_cast<NodeId>(nodes_.size()) - 1, View::Dense(node.shape, order));
+    Fold(id, order);
   }
 
-  // Node `id` is read from memory through `view`, and `stored` is what to put there.
-  void Fold(NodeId id, NodeId stored, const View& view) {
-    if (!cuts_.try_emplace(id, Cut{static_cast<int>(folds_.size()), view.strides}).second) return;
-    folds_.push_back(MakeStage({stored}, false));
+  // Stores the node with its axes in `order`.
+  void Fold(NodeId id, const Dims& order) {
+    const Node& node = nodes_[id];
+    Extract extract = extractor_.Run({id}, [](NodeId) { return false; });
+    if (!std::ranges::is_sorted(order)) {
+      Shape shape;
+      for (const int64_t axis : order) shape.push_back(node.shape[axis]);
+      const primitive::Restride transpose{Dims(order.size(), 0), order, Dims(order.size(), 1)};
+      extract.nodes.push_back({transpose, node.dtype, shape, {extract.outputs[0]++}});
+    }
+    folds_of_[id] = static_cast<int>(folds_.size());
+    fold_strides_.push_back(View::Dense(node.shape, order).strides);
+    folds_.push_back(MakeStage(std::move(extract), false));
     folds_.back().boundary.outputs.resize(1);
   }
 
-  Stage MakeStage(absl::Span<const NodeId> outputs, bool reads_folds) const {
-    const auto is_cut = [&](NodeId id) { return reads_folds && cuts_.contains(id); };
-    auto [region, sources] = ExtractRegion(nodes_, outputs, is_cut);
-    Stage stage{std::move(region)};
-    for (const NodeId source : sources) {
-      if (is_cut(source)) {
-        stage.inputs.push_back(~cuts_.at(source).fold);
-        stage.boundary.inputs.push_back({.strides = cuts_.at(source).strides, .constant = true});
+  Stage MakeStage(Extract extract, bool reads_folds) const {
+    Stage stage{Region(std::move(extract.nodes), std::move(extract.outputs))};
+    stage.boundary.inputs.reserve(extract.inputs.size());
+    for (const NodeId source : extract.inputs) {
+      if (reads_folds && IsCut(source)) {
+        stage.inputs.push_back(~folds_of_[source]);
+        stage.boundary.inputs.push_back(
+            {.strides = fold_strides_[folds_of_[source]], .constant = true});
       } else {
         stage.inputs.push_back(nodes_[source].As<primitive::Input>()->index);
         stage.boundary.inputs.push_back(boundary_.inputs[stage.inputs.back()]);
@@ -131,13 +138,14 @@ class Folder {
     return stage;
   }
 
-  std::vector<Node> nodes_;  // The region's, and then the transposes that packing adds.
+  const std::vector<Node>& nodes_;
   const std::vector<NodeId>& outputs_;
   const Boundary& boundary_;
-  std::vector<std::optional<int64_t>> weight_bytes_;
-  std::vector<std::optional<View>> views_;
-  absl::flat_hash_map<NodeId, Cut> cuts_;
+  Extractor extractor_;
+  std::vector<std::optional<int64_t>> weight_bytes_;  // One a node, as is the next.
+  std::vector<int> folds_of_;
   std::vector<Stage> folds_;
+  std::vector<Dims> fold_strides_;
 };
 
 }  // namespace

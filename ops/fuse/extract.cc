@@ -2,39 +2,36 @@
 
 #include <algorithm>
 
-#include "absl/container/flat_hash_map.h"
-
 namespace shapevm {
 
-Extract ExtractRegion(absl::Span<const Node> nodes, absl::Span<const NodeId> outputs,
-                      absl::FunctionRef<bool(NodeId)> is_cut) {
-  absl::flat_hash_map<NodeId, NodeId> new_ids;
+Extract Extractor::Run(absl::Span<const NodeId> outputs, absl::FunctionRef<bool(NodeId)> is_cut) {
   std::vector<NodeId> kept;
-  for (std::vector<NodeId> pending(outputs.begin(), outputs.end()); !pending.empty();) {
-    const NodeId id = pending.back();
-    pending.pop_back();
-    if (!new_ids.try_emplace(id).second) continue;
-    kept.push_back(id);
-    if (!is_cut(id))
-      pending.insert(pending.end(), nodes[id].operands.begin(), nodes[id].operands.end());
+  const auto keep = [&](NodeId id) {
+    if (std::exchange(new_ids_[id], 0) == kAbsent) kept.push_back(id);
+  };
+  for (const NodeId id : outputs) keep(id);
+  for (size_t next = 0; next < kept.size(); ++next) {
+    if (is_cut(kept[next])) continue;
+    for (const NodeId operand : region_.node(kept[next]).operands) keep(operand);
   }
   std::ranges::sort(kept);
 
-  std::vector<Node> new_nodes;
-  std::vector<NodeId> inputs;
+  Extract extract;
+  extract.nodes.reserve(kept.size());
   for (const NodeId id : kept) {
-    new_ids[id] = static_cast<NodeId>(new_nodes.size());
-    Node& node = new_nodes.emplace_back(nodes[id]);
+    new_ids_[id] = static_cast<NodeId>(extract.nodes.size());
+    const Node& node = region_.node(id);
     if (is_cut(id) || node.Is<primitive::Input>()) {
-      node.primitive = primitive::Input{static_cast<int>(inputs.size())};
-      node.operands.clear();
-      inputs.push_back(id);
+      extract.nodes.push_back(
+          {primitive::Input{static_cast<int>(extract.inputs.size())}, node.dtype, node.shape});
+      extract.inputs.push_back(id);
+    } else {
+      for (NodeId& operand : extract.nodes.emplace_back(node).operands) operand = new_ids_[operand];
     }
-    for (NodeId& operand : node.operands) operand = new_ids[operand];
   }
-  std::vector<NodeId> new_outputs;
-  for (const NodeId id : outputs) new_outputs.push_back(new_ids[id]);
-  return {Region(std::move(new_nodes), std::move(new_outputs)), std::move(inputs)};
+  for (const NodeId id : outputs) extract.outputs.push_back(new_ids_[id]);
+  for (const NodeId id : kept) new_ids_[id] = kAbsent;
+  return extract;
 }
 
 }  // namespace shapevm

@@ -1,4 +1,4 @@
-// Cuts a region out of a list of nodes.
+// Takes parts out of a region.
 #pragma once
 
 #include <vector>
@@ -9,13 +9,27 @@
 
 namespace shapevm {
 
+// What a Region is made from.
 struct Extract {
-  Region region;
-  std::vector<NodeId> inputs;  // What each of its inputs was in the list.
+  std::vector<Node> nodes;
+  std::vector<NodeId> outputs;
+  std::vector<NodeId> inputs;  // The original node that each input stands for.
 };
 
-// What `outputs` depend on, back to the Input nodes and to those that `is_cut` makes inputs.
-Extract ExtractRegion(absl::Span<const Node> nodes, absl::Span<const NodeId> outputs,
-                      absl::FunctionRef<bool(NodeId)> is_cut);
+// Takes time in the size of each part, not of the whole.
+class Extractor {
+ public:
+  explicit Extractor(const Region& region)
+      : region_(region), new_ids_(region.nodes().size(), kAbsent) {}
+
+  // The nodes that lead to `outputs`. Those that `is_cut` accepts become inputs.
+  Extract Run(absl::Span<const NodeId> outputs, absl::FunctionRef<bool(NodeId)> is_cut);
+
+ private:
+  static constexpr NodeId kAbsent = -1;
+
+  const Region& region_;
+  std::vector<NodeId> new_ids_;
+};
 
 }  // namespace shapevm

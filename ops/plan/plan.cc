@@ -186,9 +186,12 @@ int Alignment(uint64_t address) {
 
 Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Target& card,
                    Precision precision) {
-  Folding folding = FoldConstants(
-      RewriteBeforeFolding(region, boundary, {precision, card.architecture >= 80}), boundary);
-  folding.main.region = RewriteAfterFolding(folding.main.region, folding.main.boundary);
+  const std::optional<Region> rewritten =
+      RewriteBeforeFolding(region, boundary, {precision, card.architecture >= 80});
+  Folding folding = FoldConstants(rewritten ? *rewritten : region, boundary);
+  Stage& main = folding.main;
+  if (std::optional<Region> lowered = RewriteAfterFolding(main.region, main.boundary))
+    main.region = *std::move(lowered);
   return folding;
 }
 

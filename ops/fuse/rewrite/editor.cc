@@ -1,38 +1,48 @@
 #include "ops/fuse/rewrite/editor.h"
 
 #include <cstring>
+#include <numeric>
 
 #include "absl/hash/hash.h"
-#include "ops/fuse/extract.h"
 #include "ops/fuse/fuse.h"
 #include "ops/fuse/lowering.h"
 
 namespace shapevm {
 
-size_t Editor::NodeHash::operator()(const Node& node) const {
-  return absl::HashOf(node.primitive.index(), node.dtype, node.shape, node.operands);
+size_t Editor::ByNode::operator()(NodeId id) const {
+  const Node& node = (*editor)[id];
+  return absl::HashOf(node.primitive.index(), node.dtype, node.count(), node.operands);
 }
 
-Editor::Editor(const Region& region)
-    : region_(region), nodes_(region.nodes().begin(), region.nodes().end()), users_(nodes_.size()) {
-  for (NodeId id = 0; id < original_count(); ++id) {
-    for (const NodeId operand : nodes_[id].operands) users_[operand].push_back(id);
+absl::Span<const NodeId> Editor::Users(NodeId id) const {
+  if (first_users_.empty()) {
+    const auto for_each_use = [&](auto visit) {
+      for (const NodeId output : region_.outputs()) visit(output, kOutput);
+      for (NodeId user = original_count(); user-- > 0;) {
+        for (const NodeId operand : node(user).operands) visit(operand, user);
+      }
+    };
+    first_users_.resize(original_count() + 1);
+    for_each_use([&](NodeId used, NodeId) { ++first_users_[used]; });
+    std::partial_sum(first_users_.begin(), first_users_.end(), first_users_.begin());
+    users_.resize(first_users_.back());
+    for_each_use([&](NodeId used, NodeId user) { users_[--first_users_[used]] = user; });
   }
-  for (const NodeId output : region.outputs()) users_[output].push_back(kOutput);
+  return absl::MakeSpan(users_).subspan(first_users_[id], first_users_[id + 1] - first_users_[id]);
 }
 
 bool Editor::Is(NodeId id, ScalarOp op) const {
-  const auto* elementwise = nodes_[id].As<primitive::Elementwise>();
+  const auto* elementwise = node(id).As<primitive::Elementwise>();
   return elementwise != nullptr && elementwise->op == op;
 }
 
 NodeId Editor::Base(NodeId id) const {
-  while (IsView(nodes_[id])) id = Operand(id);
+  while (IsView(node(id))) id = Operand(id);
   return id;
 }
 
 std::optional<double> Editor::AsUniform(NodeId id) const {
-  const Node& node = nodes_[Base(id)];
+  const Node& node = (*this)[Base(id)];
   const auto* literal = node.As<primitive::Literal>();
   if (literal == nullptr || !IsFloat(node.dtype) || !IsUniform(node)) return std::nullopt;
   int64_t bits = 0;
@@ -41,18 +51,20 @@ std::optional<double> Editor::AsUniform(NodeId id) const {
 }
 
 NodeId Editor::Add(Node node) {
-  const auto [entry, is_new] = added_.try_emplace(node, static_cast<NodeId>(nodes_.size()));
-  if (is_new) nodes_.push_back(std::move(node));
-  return entry->second;
+  added_nodes_.push_back(std::move(node));
+  const auto [id, is_new] =
+      added_.insert(original_count() + static_cast<NodeId>(added_nodes_.size()) - 1);
+  if (!is_new) added_nodes_.pop_back();
+  return *id;
 }
 
 NodeId Editor::Apply(ScalarOp op, NodeId a, NodeId b) {
-  return Add({primitive::Elementwise{op}, nodes_[a].dtype, nodes_[a].shape, {a, b}});
+  return Add({primitive::Elementwise{op}, node(a).dtype, node(a).shape, {a, b}});
 }
 
 NodeId Editor::Cast(NodeId x, DType type) {
-  if (nodes_[x].dtype == type) return x;
-  return Add({primitive::Elementwise{ScalarOp::kCast}, type, nodes_[x].shape, {x}});
+  if (node(x).dtype == type) return x;
+  return Add({primitive::Elementwise{ScalarOp::kCast}, type, node(x).shape, {x}});
 }
 
 NodeId Editor::Scalar(float value, const Shape& shape) {
@@ -63,78 +75,98 @@ NodeId Editor::Scalar(float value, const Shape& shape) {
 }
 
 NodeId Editor::Reshape(NodeId x, const Shape& shape) {
-  return nodes_[x].shape == shape ? x : Add({primitive::Reshape{}, nodes_[x].dtype, shape, {x}});
+  return node(x).shape == shape ? x : Add({primitive::Reshape{}, node(x).dtype, shape, {x}});
 }
 
 NodeId Editor::Spread(NodeId x, const Shape& shape, const Dims& axes) {
-  if (shape == nodes_[x].shape && axes == AllAxes(axes.size())) return x;
-  primitive::Restride restride{Dims(nodes_[x].shape.size(), 0), axes};
+  if (shape == node(x).shape && axes == AllAxes(axes.size())) return x;
+  primitive::Restride restride{Dims(node(x).shape.size(), 0), axes};
   for (const int64_t axis : axes) restride.steps.push_back(axis < 0 ? 0 : 1);
-  return Add({std::move(restride), nodes_[x].dtype, shape, {x}});
+  return Add({std::move(restride), node(x).dtype, shape, {x}});
 }
 
 NodeId Editor::Transpose(NodeId x, const Dims& order) {
   Shape shape;
-  for (const int64_t axis : order) shape.push_back(nodes_[x].shape[axis]);
+  for (const int64_t axis : order) shape.push_back(node(x).shape[axis]);
   return Spread(x, shape, order);
 }
 
 NodeId Editor::Slice(NodeId x, int axis, int64_t start, int64_t size) {
-  Shape shape = nodes_[x].shape;
+  Shape shape = node(x).shape;
   primitive::Restride restride{Dims(shape.size(), 0), AllAxes(shape.size()), Dims(shape.size(), 1)};
   restride.starts[axis] = start;
   shape[axis] = size;
-  return Add({std::move(restride), nodes_[x].dtype, shape, {x}});
+  return Add({std::move(restride), node(x).dtype, shape, {x}});
 }
 
 NodeId Editor::Rebase(NodeId id, NodeId base) {
   std::vector<NodeId> views;
-  for (; IsView(nodes_[id]); id = Operand(id)) views.push_back(id);
+  for (; IsView(node(id)); id = Operand(id)) views.push_back(id);
   for (auto view = views.rbegin(); view != views.rend(); ++view) {
-    base = Add({nodes_[*view].primitive, nodes_[base].dtype, nodes_[*view].shape, {base}});
+    base = Add({node(*view).primitive, node(base).dtype, node(*view).shape, {base}});
   }
   return base;
 }
 
-NodeId Editor::Resolve(NodeId id) const {
-  for (auto found = replacements_.find(id); found != replacements_.end();
-       found = replacements_.find(id)) {
-    id = found->second;
+void Editor::Replace(NodeId id, NodeId replacement) {
+  if (replacements_.empty()) {
+    replacements_.resize(original_count());
+    std::iota(replacements_.begin(), replacements_.end(), 0);
   }
+  replacements_[id] = replacement;
+}
+
+NodeId Editor::Resolve(NodeId id) const {
+  while (IsReplaced(id)) id = replacements_[id];
   return id;
 }
 
-Region Editor::Finish() && {
-  if (replacements_.empty()) return region_;
-
-  // The inputs, then the original order with each node's new operands just before it.
-  std::vector<Node> sorted;
-  std::vector<NodeId> new_ids(nodes_.size(), -1);
+// The inputs, then the original order with each node's new operands just before it. Some are dead.
+std::vector<NodeId> Editor::Order() const {
+  std::vector<NodeId> order;
+  std::vector<uint8_t> is_placed(original_count() + added_nodes_.size());
+  std::vector<NodeId> pending;
   const auto place = [&](NodeId root) {
-    for (std::vector<NodeId> pending = {Resolve(root)}; !pending.empty();) {
+    for (pending.push_back(Resolve(root)); !pending.empty();) {
       const NodeId id = pending.back();
-      Node& node = nodes_[id];
-      for (auto operand = node.operands.rbegin();
-           new_ids[id] < 0 && operand != node.operands.rend(); ++operand) {
-        *operand = Resolve(*operand);
-        if (new_ids[*operand] < 0) pending.push_back(*operand);
+      const auto& operands = node(id).operands;
+      for (auto operand = operands.rbegin(); operand != operands.rend(); ++operand) {
+        if (const NodeId each = Resolve(*operand); is_placed[each] == 0) pending.push_back(each);
       }
       if (pending.back() != id) continue;
       pending.pop_back();
-      if (new_ids[id] >= 0) continue;
-      for (NodeId& operand : node.operands) operand = new_ids[operand];
-      new_ids[id] = static_cast<NodeId>(sorted.size());
-      sorted.push_back(std::move(node));
+      if (std::exchange(is_placed[id], 1) == 0) order.push_back(id);
     }
   };
   for (NodeId id = 0; id < original_count(); ++id) {
-    if (region_.node(id).Is<primitive::Input>()) place(id);
+    if (node(id).Is<primitive::Input>()) place(id);
   }
   for (NodeId id = 0; id < original_count(); ++id) place(id);
+  return order;
+}
 
+std::optional<Region> Editor::Finish() && {
+  if (replacements_.empty()) return std::nullopt;
+  constexpr NodeId kDead = -1;
+  std::vector<NodeId> new_ids(original_count() + added_nodes_.size(), kDead);
+  std::vector<NodeId> order = Order();
+  for (const NodeId output : region_.outputs()) new_ids[Resolve(output)] = 0;
+  for (auto id = order.rbegin(); id != order.rend(); ++id) {
+    if (new_ids[*id] == kDead) continue;
+    for (const NodeId operand : node(*id).operands) new_ids[Resolve(operand)] = 0;
+  }
+  std::erase_if(order, [&](NodeId id) { return new_ids[id] == kDead; });
+
+  std::vector<Node> nodes;
+  nodes.reserve(order.size());
+  for (const NodeId id : order) {
+    new_ids[id] = static_cast<NodeId>(nodes.size());
+    for (NodeId& operand : nodes.emplace_back(node(id)).operands)
+      operand = new_ids[Resolve(operand)];
+  }
   std::vector<NodeId> outputs;
   for (const NodeId output : region_.outputs()) outputs.push_back(new_ids[Resolve(output)]);
-  return ExtractRegion(sorted, outputs, [](NodeId) { return false; }).region;
+  return Region(std::move(nodes), std::move(outputs));
 }
 
 }  // namespace shapevm

@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/types/span.h"
 #include "ops/fuse/coordinates.h"
 
 namespace shapevm {
@@ -14,16 +14,22 @@ namespace shapevm {
 // The region's own nodes keep their ids, and read as they were until Finish.
 class Editor {
  public:
-  explicit Editor(const Region& region);
+  explicit Editor(const Region& region) : region_(region) {}
+  Editor(const Editor&) = delete;
+  Editor& operator=(const Editor&) = delete;
 
-  NodeId original_count() const { return static_cast<NodeId>(users_.size()); }
-  const Node& operator[](NodeId id) const { return nodes_[id]; }  // References stay valid.
-  NodeId Operand(NodeId id, int position = 0) const { return nodes_[id].operands[position]; }
+  NodeId original_count() const { return static_cast<NodeId>(region_.nodes().size()); }
+
+  // References stay valid.
+  const Node& operator[](NodeId id) const {
+    return id < original_count() ? region_.node(id) : added_nodes_[id - original_count()];
+  }
+  NodeId Operand(NodeId id, int position = 0) const { return (*this)[id].operands[position]; }
   bool Is(NodeId id, ScalarOp op) const;
 
   // Of an original node. Being an output counts as a user, kOutput.
   static constexpr NodeId kOutput = -1;
-  const std::vector<NodeId>& Users(NodeId id) const { return users_[id]; }
+  absl::Span<const NodeId> Users(NodeId id) const;
 
   // The first node from `id` down that is not a view.
   NodeId Base(NodeId id) const;
@@ -46,24 +52,35 @@ class Editor {
   // The views that lead from Base(id) to `id`, applied to `base` instead.
   NodeId Rebase(NodeId id, NodeId base);
 
-  // `replacement` must not depend on `id`.
-  void Replace(NodeId id, NodeId replacement) { replacements_[id] = replacement; }
+  // Of an original node. `replacement` must not depend on it.
+  void Replace(NodeId id, NodeId replacement);
+  bool IsReplaced(NodeId id) const {
+    return id < std::ssize(replacements_) && replacements_[id] != id;
+  }
 
-  // Inputs keep their numbers, so a rewrite must not drop one.
-  Region Finish() &&;
+  // Inputs keep their numbers, so a rewrite must not drop one. Nothing if nothing was replaced.
+  std::optional<Region> Finish() &&;
 
  private:
-  struct NodeHash {
-    size_t operator()(const Node& node) const;
+  // Lets a set of ids stand for the set of their nodes.
+  struct ByNode {
+    const Editor* editor;
+    size_t operator()(NodeId id) const;
+    bool operator()(NodeId a, NodeId b) const { return (*editor)[a] == (*editor)[b]; }
   };
 
+  const Node& node(NodeId id) const { return (*this)[id]; }
   NodeId Resolve(NodeId id) const;
+  std::vector<NodeId> Order() const;
 
   const Region& region_;
-  std::deque<Node> nodes_;
-  std::vector<std::vector<NodeId>> users_;
-  absl::flat_hash_map<Node, NodeId, NodeHash> added_;
-  absl::flat_hash_map<NodeId, NodeId> replacements_;
+  std::deque<Node> added_nodes_;
+  absl::flat_hash_set<NodeId, ByNode, ByNode> added_{0, ByNode{this}, ByNode{this}};
+  std::vector<NodeId> replacements_;  // One an original node, or none.
+
+  // Each node's users, end to end. They are found on first use.
+  mutable std::vector<NodeId> users_;
+  mutable std::vector<int> first_users_;
 };
 
 }  // namespace shapevm

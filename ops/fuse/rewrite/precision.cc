@@ -16,8 +16,10 @@ NodeId RoundToHalf(Editor& editor, NodeId x) {
 
 void RoundMatmulsToHalf(Editor& editor) {
   for (NodeId id = 0; id < editor.original_count(); ++id) {
+    if (!editor[id].Is<primitive::Matmul>() || editor[id].dtype != DType::kF32 ||
+        editor.IsReplaced(id))
+      continue;
     Node node = editor[id];
-    if (!node.Is<primitive::Matmul>() || node.dtype != DType::kF32) continue;
     for (NodeId& operand : node.operands) operand = RoundToHalf(editor, operand);
     editor.Replace(id, editor.Add(std::move(node)));
   }

@@ -1,30 +1,31 @@
 #include "ops/fuse/rewrite/rewrite.h"
 
-#include "ops/fuse/layout.h"
-
 namespace shapevm {
-namespace {
 
-Region Edit(const Region& region, absl::FunctionRef<void(Editor&)> pass) {
+// Passes share an editor where none needs to see what another made, since each Finish is a copy.
+std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary& boundary,
+                                           const RewriteOptions& options) {
+  const auto finish = [&](Editor& editor) {
+    MergeSiblings(editor, boundary);
+    SinkScatters(editor);
+    return std::move(editor).Finish();
+  };
   Editor editor(region);
-  pass(editor);
+  FuseAttention(editor, options);
+  if (options.precision != Precision::kF16) return finish(editor);
+
+  RoundMatmulsToHalf(editor);
+  std::optional<Region> rounded = std::move(editor).Finish();
+  Editor second(rounded ? *rounded : region);
+  std::optional<Region> result = finish(second);
+  return result ? std::move(result) : std::move(rounded);
+}
+
+std::optional<Region> RewriteAfterFolding(const Region& region, const Boundary& boundary) {
+  Editor editor(region);
+  LowerThinMatmuls(editor);
+  StageWindows(editor, region, boundary);
   return std::move(editor).Finish();
-}
-
-}  // namespace
-
-Region RewriteBeforeFolding(const Region& region, const Boundary& boundary,
-                            const RewriteOptions& options) {
-  Region result = Edit(region, [&](Editor& editor) { FuseAttention(editor, options); });
-  if (options.precision == Precision::kF16) result = Edit(result, RoundMatmulsToHalf);
-  result = Edit(result, [&](Editor& editor) { MergeSiblings(editor, boundary); });
-  return Edit(result, SinkScatters);
-}
-
-Region RewriteAfterFolding(const Region& region, const Boundary& boundary) {
-  const Region result = Edit(region, LowerThinMatmuls);
-  return Edit(result,
-              [&](Editor& editor) { StageWindows(editor, ChooseLayouts(result, boundary)); });
 }
 
 }  // namespace shapevm

@@ -12,12 +12,14 @@ struct RewriteOptions {
   bool has_bf16_products = true;  // Whether the tensor cores take bf16.
 };
 
+// Both give nothing if they change nothing.
+
 // Those that come before constants are folded, since they add work on weights.
-Region RewriteBeforeFolding(const Region& region, const Boundary& boundary,
-                            const RewriteOptions& options);
+std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary& boundary,
+                                           const RewriteOptions& options);
 
 // Those that depend on how the weights ended up.
-Region RewriteAfterFolding(const Region& region, const Boundary& boundary);
+std::optional<Region> RewriteAfterFolding(const Region& region, const Boundary& boundary);
 
 // The passes, each in its own file.
 
@@ -37,7 +39,7 @@ void MergeSiblings(Editor& editor, const Boundary& boundary);
 void SinkScatters(Editor& editor);
 
 // Gives a convolution's input a channels-last copy, unless it lies that way already.
-void StageWindows(Editor& editor, const std::vector<View>& layouts);
+void StageWindows(Editor& editor, const Region& region, const Boundary& boundary);
 
 // Turns a matmul that would leave its tiles almost empty into a row program, which then takes in a
 // norm of its operand too.

@@ -15,7 +15,8 @@ class SiblingMerger {
     std::map<std::pair<NodeId, DType>, std::vector<NodeId>> by_operand;
     for (NodeId id = 0; id < editor_.original_count(); ++id) {
       const Node& node = editor_[id];
-      if (node.Is<primitive::Matmul>() && node.shape.size() == 2 && IsWeight(node.operands[1])) {
+      if (node.Is<primitive::Matmul>() && node.shape.size() == 2 && !editor_.IsReplaced(id) &&
+          IsWeight(node.operands[1])) {
         by_operand[{node.operands[0], node.dtype}].push_back(id);
       }
     }
@@ -82,7 +83,7 @@ class SiblingMerger {
   std::optional<Bias> FindBias(NodeId matmul) const {
     NodeId id = matmul;
     for (int step = 0; step < 2; ++step) {
-      const std::vector<NodeId>& users = editor_.Users(id);
+      const absl::Span<const NodeId> users = editor_.Users(id);
       if (users.size() != 1 || users[0] == Editor::kOutput) break;
       const Node& user = editor_[users[0]];
       if (user.shape.empty() || user.shape.back() != editor_[matmul].shape[1] ||

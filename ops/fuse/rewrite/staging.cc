@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/fuse/coordinates.h"
+#include "ops/fuse/layout.h"
 #include "ops/fuse/rewrite/rewrite.h"
 
 namespace shapevm {
@@ -22,15 +23,17 @@ std::optional<int64_t> FastestAxis(const Editor& editor, NodeId operand) {
 
 }  // namespace
 
-void StageWindows(Editor& editor, const std::vector<View>& layouts) {
+void StageWindows(Editor& editor, const Region& region, const Boundary& boundary) {
+  std::vector<View> layouts;
   for (NodeId id = 0; id < editor.original_count(); ++id) {
-    Node node = editor[id];
-    if (!node.Is<primitive::Matmul>()) continue;
-    const NodeId windows = node.operands[0];
+    if (!editor[id].Is<primitive::Matmul>() || editor.IsReplaced(id)) continue;
+    const NodeId windows = editor.Operand(id);
     const NodeId image = editor.Base(windows);
+    if (editor[windows].count() < 2 * editor[image].count()) continue;
     const std::optional<int64_t> channels = FastestAxis(editor, windows);
-    if (!channels || editor[windows].count() < 2 * editor[image].count()) continue;
+    if (!channels) continue;
 
+    if (layouts.empty()) layouts = ChooseLayouts(region, boundary);
     NodeId source = image;
     while (editor[source].Is<primitive::Pad>()) source = editor.Operand(source);
     const int64_t size = editor[source].shape[*channels];
@@ -43,6 +46,7 @@ void StageWindows(Editor& editor, const std::vector<View>& layouts) {
     const NodeId transposed = editor.Transpose(image, order);
     const NodeId copy = editor.Add(
         {primitive::Copy{}, editor[image].dtype, editor[transposed].shape, {transposed}});
+    Node node = editor[id];
     node.operands[0] = editor.Rebase(windows, editor.Transpose(copy, inverse));
     editor.Replace(id, editor.Add(std::move(node)));
   }

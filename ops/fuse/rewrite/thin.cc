@@ -21,12 +21,11 @@ class NormLifter {
   NormLifter(Editor& editor, const Shape& shape) : editor_(editor), shape_(shape) {}
 
   NodeId Lift(NodeId id, int steps = kMaxNormSteps) {
-    Node node = editor_[id];
     Shape shape = shape_;
-    shape.back() = node.count();
-    if (!FollowsNorm(id, steps)) {
-      return editor_.Spread(editor_.Reshape(id, {node.count()}), shape, {-1, -1, 0});
-    }
+    shape.back() = editor_[id].count();
+    if (!FollowsNorm(id, steps))
+      return editor_.Spread(editor_.Reshape(id, {shape.back()}), shape, {-1, -1, 0});
+    Node node = editor_[id];
     for (NodeId& operand : node.operands) operand = Lift(operand, steps - 1);
     if (IsView(node)) {
       const bool repeats = editor_[node.operands[0]].shape != shape;
