@@ -1,4 +1,4 @@
-// The layout of a bundle's file. Numbers are little-endian, and parts are aligned to kAlignment.
+// The layout of a bundle's file. Numbers are little-endian, and cubins are aligned to kAlignment.
 //
 //   Start | each cubin | CubinRecords | KernelRecords | symbols | End
 //

@@ -89,6 +89,23 @@ void ParallelFor(size_t count, int threads, const std::function<void(size_t)>& t
   work();
 }
 
+absl::Status ParallelTry(size_t count, int threads,
+                         const std::function<absl::Status(size_t)>& task) {
+  std::atomic<bool> failed = false;
+  absl::Status failure;
+  ParallelFor(count, threads, [&](size_t i) {
+    if (failed) return;
+    absl::Status status;
+    try {
+      status = task(i);
+    } catch (const std::exception& error) {
+      status = absl::InternalError(error.what());
+    }
+    if (!status.ok() && !failed.exchange(true)) failure = std::move(status);
+  });
+  return failure;
+}
+
 void Slots::lock() {
   std::unique_lock lock(mutex_);
   released_.wait(lock, [this] { return free_ > 0; });

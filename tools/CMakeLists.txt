@@ -8,12 +8,14 @@ add_executable(vmrun
   vmrun/npy.cc vmrun/outputs.cc vmrun/profile.cc vmrun/runner.cc)
 target_link_libraries(vmrun PRIVATE shapevm shapevm_tools Eigen3::Eigen)
 
-add_executable(vmc vmc/json.cc vmc/main.cc vmc/plan.cc)
+add_executable(vmc
+  vmc/bundle.cc vmc/call.cc vmc/json.cc vmc/main.cc vmc/plan.cc vmc/progress.cc vmc/sweep.cc)
+target_compile_options(vmc PRIVATE -O0)
 target_link_libraries(vmc PRIVATE shapevm_c_common shapevm_tools)
 
 # Only the files with loops over elements repay the time that optimizing takes.
 set_source_files_properties(
-  command_line.cc model_flags.cc names.cc shapes.cc vmc/json.cc vmc/main.cc vmc/plan.cc
+  command_line.cc model_flags.cc names.cc shapes.cc
   vmrun/call.cc vmrun/flags.cc vmrun/json.cc vmrun/main.cc vmrun/outputs.cc vmrun/profile.cc
   PROPERTIES COMPILE_OPTIONS -O0)
 

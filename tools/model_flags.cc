@@ -23,6 +23,19 @@ absl::Status ParsePrecision(const std::string& text, svm_precision& precision) {
   return absl::OkStatus();
 }
 
+absl::Status ParseForms(const std::string& text, svm_forms& forms) {
+  if (text == "auto") {
+    forms = SVM_FORMS_AUTO;
+  } else if (text == "exact") {
+    forms = SVM_FORMS_EXACT;
+  } else if (text == "general") {
+    forms = SVM_FORMS_GENERAL;
+  } else {
+    return Invalid("expected auto, exact or general");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status ParseGrid(const std::string& text, absl::Span<int64_t> grid) {
   const std::vector<std::string> words = absl::StrSplit(text, ',');
   bool valid = words.size() == grid.size();
@@ -51,6 +64,9 @@ void AddModelFlags(CommandLine& command_line, ModelFlags& flags) {
   command_line.Add(
       "--precision", "MODE", "exact (default), or tf32 or f16 to run f32 models on tensor cores",
       [&flags](const std::string& text) { return ParsePrecision(text, flags.options.precision); });
+  command_line.Add(
+      "--forms", "MODE", "auto (default), or exact or general kernels throughout",
+      [&flags](const std::string& text) { return ParseForms(text, flags.options.forms); });
   command_line.Add("--max-grid", "X,Y,Z", "Lower the device's limit on blocks per grid",
                    [&flags](const std::string& text) {
                      return ParseGrid(text, absl::MakeSpan(flags.options.max_grid));

@@ -12,10 +12,12 @@ namespace shapevm::tools {
 
 struct ModelFlags {
   std::string path;
-  std::string function = "main";
+  std::string function;  // Empty if none was named.
   ShapeFlags shapes;
   std::vector<std::string> ties;                                  // OUTPUT=INPUT.
-  svm_runtime_options options = {.struct_size = sizeof options};  // The limits and the precision.
+  svm_runtime_options options = {.struct_size = sizeof options};  // Limits, precision and forms.
+
+  std::string FunctionOrMain() const { return function.empty() ? "main" : function; }
 };
 
 // `flags` must outlive `command_line`.

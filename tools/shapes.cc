@@ -1,5 +1,7 @@
 #include "tools/shapes.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -19,11 +21,13 @@ absl::Status ApplyFlags(const ShapeFlags& flags, absl::Span<InputShape> inputs) 
     names.push_back(input.name);
     const auto flag = unused.extract(input.name);
     if (flag.empty()) continue;
-    if (input.actual && *input.actual != flag.mapped()) {
-      return Invalid("input ", Quote(input.name), ": --shape says ", DescribeSizes(flag.mapped()),
+    Sizes sizes;
+    for (const SizeSet& axis : flag.mapped()) sizes.push_back(axis.At(0));
+    if (input.actual && *input.actual != sizes) {
+      return Invalid("input ", Quote(input.name), ": --shape says ", DescribeSizes(sizes),
                      ", but its file holds ", DescribeSizes(*input.actual));
     }
-    input.actual = flag.mapped();
+    input.actual = std::move(sizes);
   }
   return unused.empty() ? absl::OkStatus() : NoSuchName("input", unused.begin()->first, names);
 }
@@ -65,19 +69,53 @@ absl::StatusOr<Sizes> DeclaredSizes(const InputShape& input, const NamedSizes& n
 
 }  // namespace
 
+std::optional<SizeSet> SizeSet::Parse(absl::string_view text) {
+  SizeSet set;
+  for (const absl::string_view item : absl::StrSplit(text, ',')) {
+    const std::vector<absl::string_view> ends = absl::StrSplit(item, absl::MaxSplits("..", 1));
+    auto& [first, last] = set.runs_.emplace_back();
+    if (!absl::SimpleAtoi(ends.front(), &first) || !absl::SimpleAtoi(ends.back(), &last) ||
+        first < 0 || last < first || last - first >= INT64_MAX - set.size_) {
+      return std::nullopt;
+    }
+    set.size_ += last - first + 1;
+  }
+  return set;
+}
+
+int64_t SizeSet::At(int64_t position) const {
+  auto run = runs_.begin();
+  for (; position > run->second - run->first; ++run) position -= run->second - run->first + 1;
+  return run->first + position;
+}
+
+bool SizeSet::Contains(int64_t value) const {
+  return std::ranges::any_of(
+      runs_, [&](const auto& run) { return run.first <= value && value <= run.second; });
+}
+
 absl::Status AddShapeFlag(const std::string& text, ShapeFlags& flags) {
   constexpr absl::string_view kExpected = "expected NAME=SIZES, such as x=60x1000x1000";
   const size_t split = text.rfind('=');
   if (split == std::string::npos) return Invalid(kExpected);
-  Sizes sizes;
+  std::vector<SizeSet> axes;
   if (split + 1 < text.size()) {
     for (const absl::string_view word : absl::StrSplit(text.substr(split + 1), 'x')) {
-      if (!absl::SimpleAtoi(word, &sizes.emplace_back()) || sizes.back() < 0) {
-        return Invalid(kExpected);
-      }
+      std::optional<SizeSet> sizes = SizeSet::Parse(word);
+      if (!sizes) return Invalid(kExpected);
+      axes.push_back(*std::move(sizes));
     }
   }
-  flags[text.substr(0, split)] = std::move(sizes);
+  flags[text.substr(0, split)] = std::move(axes);
+  return absl::OkStatus();
+}
+
+absl::Status CheckSingleShapes(const ShapeFlags& flags) {
+  for (const auto& [name, axes] : flags) {
+    if (std::ranges::all_of(axes, [](const SizeSet& axis) { return axis.size() == 1; })) continue;
+    return Invalid("--shape: expected one shape for ", Quote(name),
+                   ", such as 60x1000x1000; only vmc --kernels takes ranges and lists");
+  }
   return absl::OkStatus();
 }
 

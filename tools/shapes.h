@@ -15,11 +15,31 @@ namespace shapevm::tools {
 
 using Sizes = std::vector<int64_t>;
 
-// The values of --shape, by input.
-using ShapeFlags = std::map<std::string, Sizes>;
+// The sizes that a flag allows for one axis: "8", "1..512", or a list such as "1,8,16..32".
+class SizeSet {
+ public:
+  static std::optional<SizeSet> Parse(absl::string_view text);
 
-// Adds "NAME=60x1000x1000". A scalar is "NAME=".
+  int64_t size() const { return size_; }
+  int64_t At(int64_t position) const;
+  bool Contains(int64_t value) const;
+  bool HasRange() const { return size_ > std::ssize(runs_); }
+
+  bool operator==(const SizeSet&) const = default;
+
+ private:
+  std::vector<std::pair<int64_t, int64_t>> runs_;  // The first and the last of each.
+  int64_t size_ = 0;
+};
+
+// The values of --shape, by input.
+using ShapeFlags = std::map<std::string, std::vector<SizeSet>>;
+
+// Adds "NAME=60x1000x1000" or "NAME=1..32x1..512". A scalar is "NAME=".
 absl::Status AddShapeFlag(const std::string& text, ShapeFlags& flags);
+
+// Fails if a flag allows more than one shape.
+absl::Status CheckSingleShapes(const ShapeFlags& flags);
 
 struct InputShape {
   struct Dimension {
@@ -33,8 +53,9 @@ struct InputShape {
   std::optional<Sizes> actual;
 };
 
-// Sets `actual` wherever it is unset: from the flags, else from the declared sizes and from the
-// named ones that other inputs settle. Only an input that is left to its default stays unset.
+// Sets `actual` wherever it is unset: from the flags, which are single shapes, else from the
+// declared sizes and from the named ones that other inputs settle. Only an input that is left to
+// its default stays unset.
 absl::Status ResolveShapes(const ShapeFlags& flags, absl::Span<InputShape> inputs);
 
 // "[60,1000,1000]".

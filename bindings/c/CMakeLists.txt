@@ -6,7 +6,8 @@ shapevm_library(shapevm_c_common
   SOURCES load.cc options.cc
   DEPENDS shapevm_header shapevm_frontend shapevm_plan shapevm_vm)
 
-add_library(shapevm SHARED boundary.cc executor.cc module.cc runtime.cc tensor.cc transfer.cc)
+add_library(shapevm SHARED
+  boundary.cc executor.cc module.cc runtime.cc tensor.cc transfer.cc warm_up.cc)
 add_library(shapevm::shapevm ALIAS shapevm)
 target_link_libraries(shapevm PUBLIC shapevm_header PRIVATE shapevm_c_common shapevm_cpu)
 target_compile_definitions(shapevm PRIVATE SHAPEVM_VERSION="${PROJECT_VERSION}")

@@ -286,7 +286,8 @@ svm_error* svm_executor_stats(const svm_executor* executor, svm_stats* stats) {
                             .launches_retiled = latest_run.launches_retiled,
                             .peak_device_bytes = now.peak_bytes,
                             .runs = calls.calls,
-                            .replays = calls.replays};
+                            .replays = calls.replays,
+                            .kernels_compiled_in_background = now.kernels_compiled_in_background};
     return WriteStruct("svm_stats", &ours, sizeof ours, stats);
   });
 }

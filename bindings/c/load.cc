@@ -45,6 +45,7 @@ constexpr std::array kSignatures = {
     Signature{"\x1f\x8b", kCompressed},
     Signature{"\x28\xb5\x2f\xfd", kCompressed},
     Signature{"\x93NUMPY", "a NumPy array, which can be an input but not a model"},
+    Signature{"shapevm kernels\n", "a bundle of kernels; give it beside its model, with --kernels"},
     Signature{"GGUF", "a GGUF file; use an ONNX export of the model"},
     Signature{"\0\0\0\0{\""sv, "a safetensors file, which has weights but no graph; export to ONNX",
               4},

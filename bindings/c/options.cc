@@ -35,6 +35,19 @@ absl::StatusOr<Precision> ToPrecision(svm_precision precision) {
   }
 }
 
+absl::StatusOr<KernelForm> ToKernelForm(svm_forms forms) {
+  switch (forms) {
+    case SVM_FORMS_AUTO:
+      return KernelForm::kAuto;
+    case SVM_FORMS_EXACT:
+      return KernelForm::kExact;
+    case SVM_FORMS_GENERAL:
+      return KernelForm::kGeneral;
+    default:
+      return Invalid("forms is ", forms, ", which is no svm_forms");
+  }
+}
+
 // SVM_LOG_DEFAULT if neither the option nor the environment asks for one.
 absl::StatusOr<svm_log_level> AskedLogLevel(svm_log_level option) {
   if (option < SVM_LOG_DEFAULT || option > SVM_LOG_INFO) {
@@ -86,6 +99,7 @@ absl::StatusOr<DeviceChoice> ToDeviceChoice(const svm_runtime_options& options) 
 absl::StatusOr<PlanOptions> ToPlanOptions(const svm_runtime_options& options) {
   PlanOptions plan;
   ASSIGN_OR_RETURN(plan.precision, ToPrecision(options.precision));
+  ASSIGN_OR_RETURN(plan.form, ToKernelForm(options.forms));
   ASSIGN_OR_RETURN(plan.limits.max_block, ToBound("max_block", options.max_block));
   ASSIGN_OR_RETURN(plan.limits.max_shared_bytes,
                    ToBound("max_shared_bytes", options.max_shared_bytes));
@@ -100,6 +114,7 @@ absl::StatusOr<PlanOptions> ToPlanOptions(const svm_runtime_options& options) {
 absl::StatusOr<RuntimeOptions> ToRuntimeOptions(const svm_runtime_options& options) {
   RuntimeOptions result;
   result.driver_library = ToText(options.cuda_library);
+  result.bundle = ToText(options.bundle);
   result.kernels.nvrtc_library = ToText(options.nvrtc_library);
   result.kernels.dump_directory = ToText(options.dump_dir);
   result.kernels.cache.directory = ToText(options.cache_dir);

@@ -18,7 +18,7 @@ struct DeviceChoice {
 
 absl::StatusOr<DeviceChoice> ToDeviceChoice(const svm_runtime_options& options);
 
-// The limits and the precision.
+// The limits, the precision and the forms.
 absl::StatusOr<PlanOptions> ToPlanOptions(const svm_runtime_options& options);
 
 // All but the device and the trace.

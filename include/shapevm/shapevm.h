@@ -171,6 +171,17 @@ enum {
   SVM_PRECISION_F16 = 2,
 };
 
+// How sizes reach a kernel: as constants in an exact one, or as arguments of a general one, which
+// serves other shapes too. Both give the same bits.
+typedef int32_t svm_forms;
+enum {
+  // Exact for a function's first shapes and general for later ones, unless the other form needs no
+  // compile. A shape that keeps coming gets its exact kernels in the background.
+  SVM_FORMS_AUTO = 0,
+  SVM_FORMS_EXACT = 1,
+  SVM_FORMS_GENERAL = 2,
+};
+
 typedef int32_t svm_log_level;
 enum {
   SVM_LOG_DEFAULT = 0,
@@ -208,6 +219,12 @@ typedef struct svm_runtime_options {
   svm_precision precision;
   bool trace;  // Time each compile and kernel, so that runs wait. See svm_runtime_read_trace.
   char padding[7];
+
+  // A file from `vmc --kernels`, whose kernels need no NVRTC. It is mapped, as a module's file is.
+  // One that is damaged, or that the GPU cannot run, is an error. The CPU ignores it.
+  const char* bundle;
+  svm_forms forms;
+  char more_padding[4];
 } svm_runtime_options;
 
 typedef struct svm_device_info {
@@ -281,6 +298,9 @@ typedef struct svm_stats {
   int64_t peak_device_bytes;
   int64_t runs;
   int64_t replays;  // Runs that needed no interpreting.
+  // By the whole runtime, while no run waited. They count in neither kernels_compiled nor
+  // compile_ms.
+  int64_t kernels_compiled_in_background;
 } svm_stats;
 
 // Executors of one module on one runtime share its kernels and its weights on the device.
@@ -315,6 +335,14 @@ SVM_API svm_error* svm_executor_infer(svm_executor* executor, const svm_function
                                       const svm_tensor* const* inputs, size_t input_count,
                                       svm_tensor** outputs, size_t output_count,
                                       const svm_run_options* options);
+
+// Readies the kernels, the weights and the plan for these inputs, so that no later run waits for
+// them. It runs the function on zeros, and waits. Of each view, only the type and the shape count;
+// NULL takes the default. `ties` is NULL, or gives for each output the input that it replaces in
+// place, or -1.
+SVM_API svm_error* svm_executor_warm_up(svm_executor* executor, const svm_function* function,
+                                        const svm_view* const* inputs, size_t input_count,
+                                        const int32_t* ties, const svm_run_options* options);
 
 // Waits for the runs that did not, and reports what went wrong in them.
 SVM_API svm_error* svm_executor_wait(svm_executor* executor);

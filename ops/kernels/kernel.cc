@@ -65,25 +65,29 @@ jit::KernelSource Kernel::Source() const {
   std::string bounds = absl::StrCat(geometry.block[0]);
   if (blocks_per_sm > 0) absl::StrAppend(&bounds, ", ", blocks_per_sm);
 
-  constexpr absl::string_view kSource = R"(#include "ops/kernels/types.cuh"
+  constexpr absl::string_view kPreamble = R"(#include "ops/kernels/types.cuh"
 using Index = $0;
 #include "ops/kernels/$1"
-
+)";
+  constexpr absl::string_view kBody = R"(
 struct Kernel {
-$2
-$3};
+$0
+$1};
 
-extern "C" __global__ void __launch_bounds__($4)
-$5(const __grid_constant__ Kernel kernel, Window window) {
-  $7const u64 block = window.Block();
-  if (block < window.end) $6(kernel, Index(block));
+extern "C" __global__ void __launch_bounds__($2)
+$3(const __grid_constant__ Kernel kernel, Window window) {
+  $5const u64 block = window.Block();
+  if (block < window.end) $4(kernel, Index(block));
 }
 )";
-  return {
-      geometry.kernel,
-      absl::Substitute(kSource, wide_index ? "i64" : "i32", header, fields, members, bounds,
-                       geometry.kernel, function, starts_early ? "" : "FollowPredecessor();\n  "),
-      &KernelHeaders()};
+  jit::KernelSource source = {geometry.kernel,
+                              absl::Substitute(kPreamble, wide_index ? "i64" : "i32", header),
+                              &KernelHeaders()};
+  // A matrix product takes so long to compile that a batch would save nothing.
+  if (!unit) source.preamble_size = source.text.size();
+  absl::SubstituteAndAppend(&source.text, kBody, fields, members, bounds, geometry.kernel, function,
+                            starts_early ? "" : "FollowPredecessor();\n  ");
+  return source;
 }
 
 std::vector<std::byte> Kernel::Arguments() const {

@@ -8,13 +8,9 @@ namespace {
 
 class DryRunDevice final : public Device {
  public:
-  DryRunDevice(const jit::Target& target, const PlanOptions& options,
-               std::function<void(const PlannedLaunch&)> report)
-      : target_(target), options_(options), report_(std::move(report)) {}
+  explicit DryRunDevice(DryRun steps) : steps_(std::move(steps)) {}
 
-  std::string Describe() const override {
-    return absl::StrCat("a plan for sm_", target_.architecture);
-  }
+  std::string Describe() const override { return "a dry run"; }
   absl::Status BeginCall(std::optional<void*> /*stream*/) override { return absl::OkStatus(); }
   absl::Status EndCall() override { return absl::OkStatus(); }
   absl::Status Wait() override { return absl::OkStatus(); }
@@ -35,34 +31,42 @@ class DryRunDevice final : public Device {
     return Allocate(tensor.dtype, tensor.shape());
   }
 
-  absl::Status Read(const Tensor& /*tensor*/, void* /*destination*/) override {
-    return Invalid(
-        "the course of this program depends on its data, so it cannot be planned without running "
-        "it");
+  absl::Status Read(const Tensor& tensor, void* destination) override {
+    return steps_.read(tensor, destination);
   }
 
   absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
                    absl::Span<const Tensor> outputs) override {
-    ASSIGN_OR_RETURN(const Planning planning,
-                     PlanRegion(*region, BoundaryOf(inputs, outputs), target_, options_));
-    for (const PlannedLaunch& launch : planning.main.launches) report_(launch);
-    return absl::OkStatus();
+    return steps_.run(*region, BoundaryOf(inputs, outputs));
   }
 
  private:
-  jit::Target target_;
-  PlanOptions options_;
-  std::function<void(const PlannedLaunch&)> report_;
+  DryRun steps_;
   uintptr_t next_address_ = 0;
 };
 
 }  // namespace
 
+std::unique_ptr<Device> MakeDryRunDevice(DryRun steps) {
+  return std::make_unique<DryRunDevice>(std::move(steps));
+}
+
 absl::StatusOr<std::unique_ptr<Device>> MakeDryRunDevice(
     const jit::Target& target, const PlanOptions& options,
     std::function<void(const PlannedLaunch&)> report) {
   RETURN_IF_ERROR(jit::LowerLimits(target, options.limits).status());
-  return std::make_unique<DryRunDevice>(target, options, std::move(report));
+  const auto run = [target, options, report = std::move(report)](
+                       const Region& region, const Boundary& boundary) -> absl::Status {
+    ASSIGN_OR_RETURN(const Planning planning, PlanRegion(region, boundary, target, options));
+    for (const PlannedLaunch& launch : planning.main.launches) report(launch);
+    return absl::OkStatus();
+  };
+  const auto read = [](const Tensor& /*tensor*/, void* /*destination*/) {
+    return Invalid(
+        "the course of this program depends on its data, so it cannot be planned without running "
+        "it");
+  };
+  return MakeDryRunDevice({run, read});
 }
 
 }  // namespace shapevm

@@ -10,8 +10,16 @@
 
 namespace shapevm {
 
-// A device that reports each launch and runs none. Its tensors have no contents, and it reads none
-// of those it imports, so a program whose course depends on data fails where it needs them.
+// What a dry run does in place of running a region, and of reading a tensor.
+struct DryRun {
+  std::function<absl::Status(const Region& region, const Boundary& boundary)> run;
+  std::function<absl::Status(const Tensor& tensor, void* destination)> read;
+};
+
+// A device whose tensors have no contents. It reads none of those it imports either.
+std::unique_ptr<Device> MakeDryRunDevice(DryRun steps);
+
+// One that reports each launch. A program whose course depends on data fails where it needs them.
 absl::StatusOr<std::unique_ptr<Device>> MakeDryRunDevice(
     const jit::Target& target, const PlanOptions& options,
     std::function<void(const PlannedLaunch&)> report);

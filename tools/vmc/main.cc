@@ -1,4 +1,4 @@
-// vmc: converts a model to bytecode or assembly, and shows the launches that it would make.
+// vmc: converts a model to bytecode or assembly, shows its launches, and precompiles its kernels.
 #include <filesystem>
 #include <optional>
 
@@ -6,6 +6,7 @@
 #include "bindings/c/load.h"
 #include "cache/environment.h"
 #include "tools/model_flags.h"
+#include "tools/vmc/bundle.h"
 #include "tools/vmc/plan.h"
 #include "vm/assembly.h"
 #include "vm/bytecode.h"
@@ -18,6 +19,7 @@ struct CompileFlags {
   std::string output_path;
   bool disassemble = false;
   bool plan = false;
+  BundleFlags bundle;
   std::optional<jit::Target> target;
 };
 
@@ -26,6 +28,21 @@ void AddCompileFlags(CommandLine& command_line, CompileFlags& flags) {
   command_line.AddSwitch("--disassemble", "Print assembly", &flags.disassemble);
   command_line.AddSwitch("--plan", "Print one call's launches as JSON, with no GPU present",
                          &flags.plan);
+  command_line.Add("--kernels", "FILE",
+                   "Precompile a bundle, with no GPU present. A size in --shape may then be a "
+                   "range or a list, as in ids=1,8x1..512",
+                   StoreText(&flags.bundle.path));
+  command_line.AddRepeated(
+      "--count", "SIZES",
+      "For --kernels: the range of a size that comes from data, such as 0..1000",
+      [&flags](const std::string& text) {
+        std::optional<SizeSet> sizes = SizeSet::Parse(text);
+        if (!sizes) return Invalid("expected a range, such as 0..1000");
+        flags.bundle.counts.push_back(*std::move(sizes));
+        return absl::OkStatus();
+      });
+  command_line.Add("--cache-dir", "DIR", "For --kernels: the disk cache of kernels",
+                   StoreText(&flags.bundle.cache_dir));
   command_line.Add("--target", "NAME", "The GPU to plan for, such as sm_86",
                    [&flags](const std::string& name) -> absl::Status {
                      ASSIGN_OR_RETURN(flags.target, jit::TargetByName(name));
@@ -35,15 +52,24 @@ void AddCompileFlags(CommandLine& command_line, CompileFlags& flags) {
 }
 
 absl::Status Validate(const CompileFlags& flags) {
-  if (flags.output_path.empty() && !flags.disassemble && !flags.plan) {
-    return Invalid("nothing to do: give -o, --disassemble or --plan");
+  const bool bundles = !flags.bundle.path.empty();
+  const bool plans = flags.plan || bundles;
+  if (flags.output_path.empty() && !flags.disassemble && !plans) {
+    return Invalid("nothing to do: give -o, --disassemble, --plan or --kernels");
   }
   if (flags.plan && flags.disassemble) return Invalid("give --plan or --disassemble, not both");
-  if (flags.plan && !flags.target) return Invalid("--plan needs a --target, such as sm_86");
-  if (!flags.plan && (flags.target || !flags.model.shapes.empty() || !flags.model.ties.empty())) {
-    return Invalid("--target, --shape and --tie need --plan: bytecode serves every GPU and shape");
+  if (plans && !flags.target) {
+    return Invalid(flags.plan ? "--plan" : "--kernels", " needs a --target, such as sm_86");
   }
-  return absl::OkStatus();
+  if (!plans && (flags.target || !flags.model.shapes.empty() || !flags.model.ties.empty())) {
+    return Invalid(
+        "--target, --shape and --tie need --plan or --kernels: bytecode serves every GPU and "
+        "shape");
+  }
+  if (!bundles && (!flags.bundle.counts.empty() || !flags.bundle.cache_dir.empty())) {
+    return Invalid("--count and --cache-dir need --kernels");
+  }
+  return flags.plan ? CheckSingleShapes(flags.model.shapes) : absl::OkStatus();
 }
 
 // Writes each launch's source to SHAPEVM_DUMP_DIR, if that is set.
@@ -69,7 +95,8 @@ absl::Status Run(const CompileFlags& flags) {
     RETURN_IF_ERROR(DumpSources(launches));
     Print(PlanJson(launches));
   }
-  return absl::OkStatus();
+  if (flags.bundle.path.empty()) return absl::OkStatus();
+  return WriteBundle(module, flags.model, flags.bundle, *flags.target);
 }
 
 }  // namespace
@@ -78,7 +105,8 @@ absl::Status Run(const CompileFlags& flags) {
 int main(int argc, char** argv) {
   namespace tools = shapevm::tools;
   tools::CompileFlags flags;
-  tools::CommandLine command_line("vmc", "Compiles a model to bytecode, and shows its launches.");
+  tools::CommandLine command_line("vmc",
+                                  "Compiles a model to bytecode, and its kernels to a bundle.");
   tools::AddCompileFlags(command_line, flags);
   return command_line.Main(
       argc, argv, [&] { return tools::Validate(flags); }, [&] { return tools::Run(flags); });

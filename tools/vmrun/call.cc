@@ -116,8 +116,8 @@ absl::StatusOr<Call> PrepareCall(const RunFlags& flags) {
   svm_module* module = nullptr;
   RETURN_IF_ERROR(ToStatus(svm_module_load_file(flags.model.path.c_str(), nullptr, &module)));
   Call call{.module = ModuleHandle(module)};
-  RETURN_IF_ERROR(
-      ToStatus(svm_module_find_function(module, flags.model.function.c_str(), &call.function)));
+  RETURN_IF_ERROR(ToStatus(
+      svm_module_find_function(module, flags.model.FunctionOrMain().c_str(), &call.function)));
   for (size_t i = 0; i < svm_function_input_count(call.function); ++i) {
     call.input_names.emplace_back(svm_parameter_name(svm_function_input(call.function, i)));
   }

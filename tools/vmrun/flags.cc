@@ -38,6 +38,7 @@ void AddRunFlags(CommandLine& command_line, RunFlags& flags) {
   command_line.Add("--memory-limit", "BYTES", "Cap the memory for tensors",
                    StoreBytes(&flags.memory_limit));
   command_line.Add("--cache-dir", "DIR", "The disk cache of kernels", StoreText(&flags.cache_dir));
+  command_line.Add("--kernels", "FILE", "A bundle of kernels from vmc", StoreText(&flags.bundle));
   command_line.AddSwitch("--check", "Also run on the CPU, and compare", &flags.check);
   command_line.Add(
       "--tolerance", "X", "The relative error that --check allows (default: by type)",

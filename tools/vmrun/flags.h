@@ -19,6 +19,7 @@ struct RunFlags {
   std::string device = "auto";
   int64_t memory_limit = 0;
   std::string cache_dir;
+  std::string bundle;
   bool check = false;
   std::optional<double> tolerance;
   int64_t repeat = 0;

@@ -24,6 +24,7 @@ std::string StatsJson(const svm_device_info& device, const svm_stats& stats, dou
                       const std::optional<Timing>& timing) {
   Json json = {{"device", device.name},
                {"kernels_compiled", stats.kernels_compiled},
+               {"kernels_compiled_in_background", stats.kernels_compiled_in_background},
                {"cache_hits", stats.cache_hits},
                {"launches", stats.launches},
                {"launches_retiled", stats.launches_retiled},

@@ -28,6 +28,7 @@ svm_runtime_options RuntimeOptions(const RunFlags& flags) {
   svm_runtime_options options = flags.model.options;
   options.device = flags.device.c_str();
   options.cache_dir = flags.cache_dir.empty() ? nullptr : flags.cache_dir.c_str();
+  options.bundle = flags.bundle.c_str();
   options.log = [](void* /*context*/, svm_log_level /*level*/, const char* text) { Notify(text); };
   options.log_level = flags.verbose ? SVM_LOG_INFO : SVM_LOG_DEFAULT;
   options.trace = !flags.trace_path.empty();
@@ -119,6 +120,7 @@ absl::Status Run(const RunFlags& flags, Clock::time_point process_start) {
 }
 
 absl::Status Validate(const RunFlags& flags) {
+  RETURN_IF_ERROR(CheckSingleShapes(flags.model.shapes));
   return flags.tolerance && !flags.check ? Invalid("--tolerance needs --check") : absl::OkStatus();
 }
 

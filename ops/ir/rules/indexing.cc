@@ -196,15 +196,16 @@ Array Compact(const Array& wanted) {
   const int64_t count = wanted.count();
   Array so_far = builder.Apply(primitive::Scan{Combiner::kSum, 0, false, false}, DType::kI64,
                                {count}, {Cast(wanted, DType::kI64)});
-  const Dims found = builder.ReadInts(Select(so_far, 0, count - 1));
+  const Dims total = builder.ReadInts(Select(so_far, 0, count - 1));
   if (builder.failed()) return so_far;
+  const int64_t found = std::min(total[0], count);  // A dry run makes the total up.
 
   // The other elements line up behind the wanted ones, so that no two writes meet.
   const Array positions = Iota(builder, count);
-  const Array places = Where(wanted, so_far - 1, positions - so_far + found[0]);
+  const Array places = Where(wanted, so_far - 1, positions - so_far + found);
   const Array ordered = Scatter({Combiner::kReplace, /*unique=*/true},
                                 Zeros(builder, DType::kI64, {count}), {places}, positions);
-  return Slice(ordered, 0, 0, found[0]);
+  return Slice(ordered, 0, 0, found);
 }
 
 void NonzeroRule(OpCall& call) {
