@@ -41,6 +41,36 @@ TEST_P(Gpu, WaitReportsTheErrorOfARunThatDidNotWait) {
   EXPECT_OK(svm_executor_wait(executor_.get()));
 }
 
+TEST_P(Gpu, AfterAWarmUpTheFirstRunCompilesNothing) {
+  const Sizes shape = {2, 2};
+  const svm_view square = {
+      .struct_size = sizeof square, .dtype = SVM_FLOAT32, .rank = 2, .shape = shape.data()};
+  const svm_view* inputs = &square;
+  const auto warm_up = [&](int32_t tie) {
+    return svm_executor_warm_up(executor_.get(), Function("turn"), &inputs, 1, &tie, nullptr);
+  };
+  EXPECT_ERROR(warm_up(1), "ties[0] is 1");
+  ASSERT_OK(warm_up(0));
+  const svm_stats warm = Stats();
+  EXPECT_GT(warm.kernels_compiled, 0);
+
+  Floats numbers = {1, 2, 3, 4};
+  const TensorHandle state = Upload(Wrap(numbers, shape).get());
+  std::vector outputs = {state.get()};
+  ASSERT_OK(Run("turn", {state.get()}, outputs));
+  EXPECT_EQ(Stats().kernels_compiled, warm.kernels_compiled);
+  EXPECT_EQ(Stats().replays, warm.replays + 1);
+
+  ASSERT_OK(warm_up(-1));
+  inputs = nullptr;
+  EXPECT_ERROR(warm_up(-1), "is missing");
+}
+
+TEST_P(Gpu, RefusesABadBundleAndBadForms) {
+  EXPECT_ERROR(Open({.bundle = "/nonexistent/kernels"}), "bundle: cannot open");
+  EXPECT_ERROR(Open({.forms = 3}), "no svm_forms");
+}
+
 TEST_P(Gpu, CountsCompilesThenCacheHitsAndLogsThem) {
   std::vector<std::string> log;
   const svm_runtime_options options = {

@@ -4,7 +4,9 @@
 
 #include <thread>
 
+#include "jit/bundle_writer.h"
 #include "jit/compiler.h"
+#include "jit/precompiler.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/digit_kernel.h"
 #include "tests/jit/support.h"
@@ -25,6 +27,39 @@ class KernelTableTest : public DeviceTest {
     return KernelTable(context_, options);
   }
 
+  // A kernel that can join a batch.
+  static KernelSource Member(const std::string& statement, const HeaderSet* headers = nullptr) {
+    const std::string preamble =
+        "struct Arguments { int* out; };\nstruct Window { long long a, b; };";
+    KernelSource source = {"member",
+                           preamble + R"(
+extern "C" __global__ void __launch_bounds__(32)
+member(Arguments arguments, Window) { )" +
+                               statement + "; }\n",
+                           headers};
+    source.preamble_size = preamble.size();
+    return source;
+  }
+
+  // Compiles on one thread, so that the sources form one batch.
+  Precompiled WriteBundle(const std::vector<KernelSource>& sources, const HeaderSet& headers) {
+    BundleWriter writer =
+        BundleWriter::Create(other_ / "bundle", context_->target(), headers).value();
+    const auto add = [&](const KernelSource& source, const Binary& binary) {
+      return writer.Add(source, binary);
+    };
+    const KernelTableOptions options = {.cache = {other_ / "cache"}, .compile_threads = 1};
+    Precompiled done = Precompile(sources, context_->target().architecture, options, add).value();
+    EXPECT_TRUE(std::move(writer).Finish().ok());
+    return done;
+  }
+
+  KernelTable TableWithBundle(bool has_nvrtc) {
+    return NewTable({.nvrtc_library = has_nvrtc ? "" : other_ / "no-nvrtc",
+                     .bundle = Bundle::Open(other_ / "bundle").value()});
+  }
+
+  TemporaryFolder other_;
   TemporaryFolder cache_;
   std::vector<std::string> log_;
 };
@@ -96,6 +131,65 @@ TEST_F(KernelTableTest, AnUnusableCacheWarnsOnce) {
   KernelTable table = NewTable({.cache = {cache_ / "file"}});
   ASSERT_OK(table.Resolve({DigitKernel("a"), DigitKernel("b")}).status());
   EXPECT_THAT(log_, testing::Contains(StartsWith("kernel cache:")).Times(1));
+}
+
+TEST_F(KernelTableTest, BackgroundCompilesAreCountedApart) {
+  KernelTable table = NewTable();
+  EXPECT_FALSE(table.IsAtHand(DigitKernel()));
+  const auto kernels = table.Resolve({DigitKernel(), DigitKernel()}, Urgency::kBackground).value();
+  EXPECT_EQ(table.Resolve({DigitKernel()}).value()[0], kernels[1]);
+  EXPECT_EQ(table.stats().compiled_in_background, 1);
+  EXPECT_EQ(table.stats().compiled, 0);
+  EXPECT_EQ(table.stats().compile_ms, 0);
+  EXPECT_TRUE(NewTable().IsAtHand(DigitKernel()));
+}
+
+TEST_F(KernelTableTest, LetsGoOfTheLeastRecentlyUsed) {
+  KernelTable table = NewTable({.max_kernels = 2});
+  const auto use = [&](const char* remark) -> std::weak_ptr<const Kernel> {
+    return table.Resolve({DigitKernel(remark)}).value()[0];
+  };
+  const auto a = use("a");
+  const auto b = use("b");
+  use("a");
+  const auto c = use("c");
+  EXPECT_FALSE(a.expired());
+  EXPECT_TRUE(b.expired());
+
+  const auto held = a.lock();
+  use("b");
+  EXPECT_EQ(held.use_count(), 1);
+  EXPECT_FALSE(c.expired());
+  EXPECT_EQ(table.stats().compiled, 3);
+}
+
+TEST_F(KernelTableTest, AKernelThatFailsSparesItsBatchWhichLoadsOnce) {
+  const std::vector sources = {Member("*arguments.out = 1"), Member("*arguments.out = 2"),
+                               Member("mistake"), Member("*arguments.out = 3")};
+  const Precompiled done = WriteBundle(sources, HeaderSet({}));
+  EXPECT_EQ(done.compiled, 3);
+  EXPECT_THAT(done.failures, ElementsAre(testing::AllOf(
+                                 FailsWith(absl::StatusCode::kInternal, KernelName(sources[2])),
+                                 FailsWith(absl::StatusCode::kInternal, "mistake"))));
+
+  KernelTable table = TableWithBundle(/*has_nvrtc=*/false);
+  const auto kernels = table.Resolve({sources[0], sources[1], sources[3]}).value();
+  EXPECT_EQ(kernels[0]->cubin(), kernels[1]->cubin());
+  EXPECT_NE(kernels[0]->cubin(), kernels[2]->cubin());
+  EXPECT_FALSE(table.IsAtHand(sources[2]));
+  EXPECT_THAT(table.Resolve({sources[2]}),
+              FailsWith(absl::StatusCode::kUnavailable, "is not in bundle"));
+}
+
+TEST_F(KernelTableTest, ABundleFromAnotherBuildWarnsOnceOrSaysToRebuildIt) {
+  const HeaderSet older(std::vector<Header>{{"a.cuh", "// older"}});
+  const HeaderSet newer(std::vector<Header>{{"a.cuh", "// newer"}});
+  WriteBundle({Member("1", &older)}, older);
+  const std::vector sources = {Member("1", &newer), Member("2", &newer)};
+  EXPECT_THAT(TableWithBundle(/*has_nvrtc=*/false).Resolve(sources),
+              FailsWith(absl::StatusCode::kUnavailable, "whose kernels differ; rebuild it"));
+  ASSERT_OK(TableWithBundle(/*has_nvrtc=*/true).Resolve(sources).status());
+  EXPECT_THAT(log_, testing::Contains(HasSubstr("another build")).Times(1));
 }
 
 TEST_F(KernelTableTest, DumpsSources) {
