@@ -1,6 +1,7 @@
 """Drives libshapevm.so in this process, for benchmarks that make many different calls."""
 
 import ctypes
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_bool, c_char_p, c_double, c_int32, c_int64, c_size_t, c_void_p
@@ -26,7 +27,12 @@ class View(ctypes.Structure):
 
 
 class RuntimeOptions(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("device", c_char_p))
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("device", c_char_p),
+        ("left_to_defaults", c_int64 * 14),
+        ("bundle", c_char_p),
+    )
 
 
 class RunOptions(ctypes.Structure):
@@ -52,20 +58,28 @@ class Stats(ctypes.Structure):
 
 
 class Executor(ExitStack):
-    """A model's `main` on the GPU. The caller frees the tensors that it is given."""
+    """A model's function on the GPU. The caller frees the tensors that it is given."""
 
-    def __init__(self, build: Path, model: Path) -> None:
+    def __init__(
+        self, build: Path, model: Path, function: str = "main", bundle: Path | None = None
+    ) -> None:
         super().__init__()
         self.api = ctypes.CDLL(str(build / "libshapevm.so"))
         self.api.svm_error_message.restype = c_char_p
         options = RuntimeOptions(ctypes.sizeof(RuntimeOptions), b"cuda")
+        options.bundle = bytes(bundle) if bundle else None
         runtime = self.create("runtime_create", byref(options))
         self.callback(self.api.svm_runtime_destroy, runtime)
-        module = self.create("module_load_file", bytes(model), None)
-        self.callback(self.api.svm_module_destroy, module)
-        self.handle = self.create("executor_create", runtime, module, None)
+        start = time.perf_counter()
+        self.module = self.create("module_load_file", bytes(model), None)
+        self.load_seconds = time.perf_counter() - start
+        self.callback(self.api.svm_module_destroy, self.module)
+        self.handle = self.create("executor_create", runtime, self.module, None)
         self.callback(self.api.svm_executor_destroy, self.handle)
-        self.function = self.create("module_find_function", module, b"main")
+        self.choose(function)
+
+    def choose(self, function: str) -> None:
+        self.function = self.create("module_find_function", self.module, function.encode())
 
     def call(self, name: str, *arguments: object) -> None:
         function = getattr(self.api, f"svm_{name}")
