@@ -51,7 +51,7 @@ def different_result(number: int, a: Array, b: Array) -> Array:
 
 def write_module(path: Path, count: int, body: Callable[[int], str]) -> Path:
     signature = "(a: f32[m, n], b: f32[m, n]) -> (y: f32[m, n])"
-    functions = (f"func f{i}{signature} {{\n{body(i)}  return y\n}}\n" for i in range(count))
+    functions = (f"func function{i}{signature} {{\n{body(i)}  return y\n}}\n" for i in range(count))
     path.write_text("".join(functions))
     return path
 
@@ -87,16 +87,16 @@ def call_each(
 
 
 def function_names(count: int) -> list[str]:
-    return [f"f{number}" for number in range(count)]
+    return [f"function{number}" for number in range(count)]
 
 
 def same(options: argparse.Namespace) -> Figures:
     text = write_module(options.folder / "same.svm", options.count, lambda _: "  y = add(a, b)\n")
     bytecode = text.with_suffix(".bc")
     subprocess.run([options.build / "vmc", text, "-o", bytecode], check=True)
-    with Executor(options.build, text, function="f0") as executor:
+    with Executor(options.build, text, function="function0") as executor:
         figures = {"load_assembly_s": round(executor.load_seconds, 3)}
-    with Executor(options.build, bytecode, function="f0") as executor:
+    with Executor(options.build, bytecode, function="function0") as executor:
         figures["load_bytecode_s"] = round(executor.load_seconds, 3)
         return figures | call_each(executor, function_names(options.count), lambda _, a, b: a + b)
 
@@ -168,7 +168,7 @@ def precompile(options: argparse.Namespace) -> Figures:
 def run(options: argparse.Namespace) -> Figures:
     os.environ["SHAPEVM_NVRTC_LIBRARY"] = str(options.folder / "no-nvrtc")
     module = options.folder / "different.svm"
-    with Executor(options.build, module, "f0", module.with_suffix(".kernels")) as executor:
+    with Executor(options.build, module, "function0", module.with_suffix(".kernels")) as executor:
         return call_each(executor, function_names(options.count), different_result)
 
 
