@@ -106,12 +106,16 @@ ExprId ExprPool::Sum(LinearForm form) {
 }
 
 ExprId ExprPool::MultiplyAdd(ExprId a, int64_t factor, ExprId b) {
+  if (a == zero_) return b;
+  if (b == zero_ && factor == 1) return a;
   return Dot({a, b}, {factor, 1});
 }
 
 ExprId ExprPool::Dot(absl::Span<const ExprId> indices, absl::Span<const int64_t> factors) {
   LinearForm form;
-  for (size_t i = 0; i < indices.size(); ++i) Accumulate(form, Linear(indices[i]), factors[i]);
+  for (size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] != zero_) Accumulate(form, Linear(indices[i]), factors[i]);
+  }
   return Sum(std::move(form));
 }
 
@@ -245,7 +249,7 @@ ExprIds ExprPool::Unflatten(ExprId position, const Shape& shape) {
 int64_t ExprPool::Step(ExprId index, Variable variable, int64_t distance) const {
   const std::vector<ExprId> order = Reach({index}, [&](ExprId id) { return !exprs_[id].range; });
   const auto evaluate = [&](int64_t at) {
-    absl::flat_hash_map<ExprId, int64_t> values;
+    absl::InlinedVector<int64_t, 128> values(index + 1);
     for (const ExprId id : order) {
       const Expr& expr = exprs_[id];
       const auto operand = [&](size_t i) { return values[expr.operands[i]]; };

@@ -5,8 +5,9 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <tuple>
+#include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -32,20 +33,52 @@ double FloatFromBits(DType type, int64_t bits) {
   return (word & 0x8000) != 0 ? -value : value;
 }
 
-ExprId ExprPool::Intern(Expr expr) {
+ExprId& ExprPool::Bucket(const Expr& expr) {
+  uint64_t hash = static_cast<uint64_t>(expr.kind) << 8 | static_cast<uint64_t>(expr.op);
+  const auto mix = [&](int64_t word) { hash = (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15; };
+  mix(expr.number);
+  for (const ExprId operand : expr.operands) mix(operand);
+  for (const int64_t factor : expr.factors) mix(factor);
+  return buckets_[hash >> 32 & (buckets_.size() - 1)];
+}
+
+void ExprPool::Grow() {
+  buckets_.assign(std::max<size_t>(64, 2 * buckets_.size()), kNone);
+  exprs_.reserve(buckets_.size());
+  next_.resize(buckets_.size());
+  for (ExprId id = 0; id < size(); ++id) next_[id] = std::exchange(Bucket(exprs_[id]), id);
+}
+
+ExprId ExprPool::Intern(Expr&& expr) {
   if (expr.kind != Kind::kConstant && expr.range && expr.range->low == expr.range->high &&
       expr.kind != Kind::kCheck) {
     return Index(expr.range->low);
   }
+  if (exprs_.size() == buckets_.size()) Grow();
+  ExprId& bucket = Bucket(expr);
+  const auto identity = [](const Expr& e) {
+    return std::tie(e.kind, e.number, e.type, e.op, e.range, e.operands, e.factors);
+  };
+  for (ExprId id = bucket; id != kNone; id = next_[id]) {
+    if (identity(exprs_[id]) == identity(expr)) return id;
+  }
+
   expr.variables = expr.kind == Kind::kVariable ? 1U << expr.number : 0;
   expr.reads_memory = expr.kind == Kind::kLoad;
   for (const ExprId operand : expr.operands) {
     expr.variables |= exprs_[operand].variables;
     expr.reads_memory |= exprs_[operand].reads_memory;
   }
-  const auto [entry, added] = ids_.try_emplace(expr, static_cast<ExprId>(exprs_.size()));
-  if (added) exprs_.push_back(std::move(expr));
-  return entry->second;
+  const ExprId id = size();
+  next_[id] = std::exchange(bucket, id);
+  exprs_.push_back(std::move(expr));
+  return id;
+}
+
+ExprId ExprPool::Index(int64_t value) {
+  if (value != 0) return Constant(DType::kI64, value);
+  if (zero_ == kNone) zero_ = Constant(DType::kI64, 0);
+  return zero_;
 }
 
 ExprId ExprPool::Constant(DType type, int64_t bits) {
@@ -166,7 +199,7 @@ ExprId ExprPool::Rebuild(const Expr& expr) {
     case Kind::kAfter:
       return After(expr.operands[0], expr.operands[1]);
     default:
-      return Intern(expr);
+      return Intern(Expr(expr));
   }
 }
 
@@ -198,10 +231,10 @@ std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots,
                                     absl::FunctionRef<bool(ExprId)> skip) const {
   // Depth first, so that the order follows the structure and not the history of the pool.
   std::vector<ExprId> order;
-  absl::flat_hash_set<ExprId> seen;
-  std::vector<std::pair<ExprId, size_t>> path;
+  absl::InlinedVector<bool, 512> seen(exprs_.size());
+  absl::InlinedVector<std::pair<ExprId, size_t>, 32> path;
   const auto enter = [&](ExprId id) {
-    if (seen.insert(id).second && !skip(id)) path.emplace_back(id, 0);
+    if (!std::exchange(seen[id], true) && !skip(id)) path.emplace_back(id, 0);
   };
   for (const ExprId root : roots) {
     enter(root);

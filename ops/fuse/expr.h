@@ -66,14 +66,6 @@ struct Expr {
   bool Uses(Variable variable) const { return (variables >> static_cast<int>(variable) & 1) != 0; }
   bool UsesResults() const { return variables >> static_cast<int>(Result(0)) != 0; }
   bool Is(ScalarOp scalar_op) const { return kind == Kind::kScalar && op == scalar_op; }
-
-  bool operator==(const Expr&) const = default;
-
-  template <typename H>
-  friend H AbslHashValue(H state, const Expr& expr) {
-    return H::combine(std::move(state), expr.kind, expr.type, expr.number, expr.operands,
-                      expr.factors, expr.op);
-  }
 };
 
 // An index as offset + the sum of factor * atom, where no atom is itself a sum or a constant.
@@ -97,7 +89,7 @@ class ExprPool {
   int size() const { return static_cast<int>(exprs_.size()); }
 
   ExprId Constant(DType type, int64_t bits);
-  ExprId Index(int64_t value) { return Constant(DType::kI64, value); }
+  ExprId Index(int64_t value);
   ExprId Bool(bool value) { return Constant(DType::kBool, value ? 1 : 0); }
   std::optional<int64_t> AsConstant(ExprId id) const;
   std::optional<double> AsFloat(ExprId id) const;  // A float constant, perhaps cast without loss.
@@ -147,7 +139,9 @@ class ExprPool {
   std::string ToString(ExprId id) const;
 
  private:
-  ExprId Intern(Expr expr);
+  ExprId Intern(Expr&& expr);
+  ExprId& Bucket(const Expr& expr);
+  void Grow();
   ExprId Rebuild(const Expr& expr);
 
   // algebra.cc
@@ -163,7 +157,13 @@ class ExprPool {
   std::optional<ExprId> ApplyToIndices(ScalarOp op, ExprId a, ExprId b);
 
   std::vector<Expr> exprs_;
-  absl::flat_hash_map<Expr, ExprId> ids_;
+
+  // A hash table of ids, chained through `next_`. Planning spends much of its time here, and this
+  // one stores no second copy of an expression.
+  static constexpr ExprId kNone = -1;
+  std::vector<ExprId> buckets_;
+  std::vector<ExprId> next_;
+  ExprId zero_ = kNone;
 };
 
 }  // namespace shapevm

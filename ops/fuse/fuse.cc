@@ -25,6 +25,7 @@ class Scheduler {
   }
 
   Schedule Run() && {
+    schedule_.groups.reserve(placement_.sites.size() + storage_.maps.size());
     auto map = storage_.maps.begin();
     for (int site = 0; site <= placement_.sites.size(); ++site) {
       for (; map != storage_.maps.end() && map->before == site; ++map) {

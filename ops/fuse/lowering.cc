@@ -14,15 +14,22 @@ bool IsUniform(const Node& literal) {
 
 ExprId Lowering::Element(NodeId id, const ExprIds& at, ExprId guard) {
   if (const auto found = provided_.find(id); found != provided_.end()) return found->second;
-  std::tuple key(id, at, guard);
-  if (const auto found = elements_.find(key); found != elements_.end()) return found->second;
-
   const Node& node = region_.node(id);
   const Location* location = locate_(id);
-  const ExprId value = location == nullptr ? Compute(node, at, guard)
-                                           : exprs_.Load(location->slot, StoredType(node.dtype),
-                                                         exprs_.Dot(at, location->strides), guard);
-  return elements_[std::move(key)] = exprs_.Cast(value, ComputeType(node.dtype));
+  const auto lower = [&] {
+    const ExprId value = location == nullptr
+                             ? Compute(node, at, guard)
+                             : exprs_.Load(location->slot, StoredType(node.dtype),
+                                           exprs_.Dot(at, location->strides), guard);
+    return exprs_.Cast(value, ComputeType(node.dtype));
+  };
+  // Only what branches can be reached in exponentially many ways.
+  if (location != nullptr || node.operands.size() < 2) return lower();
+
+  std::tuple key(id, at, guard);
+  if (const auto found = elements_.find(key); found != elements_.end()) return found->second;
+  const ExprId value = lower();
+  return elements_[std::move(key)] = value;
 }
 
 ExprId Lowering::Compute(const Node& node, const ExprIds& at, ExprId guard) {

@@ -11,10 +11,9 @@ namespace shapevm {
 bool IsValidShape(absl::Span<const int64_t> shape) {
   int64_t count = 1;
   for (const int64_t size : shape) {
-    if (size < 0 || size > kMaxElements / count) return false;
-    count *= std::max<int64_t>(size, 1);
+    if (size < 0 || __builtin_mul_overflow(count, std::max<int64_t>(size, 1), &count)) return false;
   }
-  return shape.size() <= kMaxRank;
+  return count <= kMaxElements && shape.size() <= kMaxRank;
 }
 
 int64_t ElementCount(absl::Span<const int64_t> shape) {
@@ -28,9 +27,10 @@ std::string ToString(absl::Span<const int64_t> dims) {
 }
 
 View View::Contiguous(const Shape& shape) {
-  Dims order(shape.size());
-  std::iota(order.begin(), order.end(), 0);
-  return Dense(shape, order);
+  View view{shape, Dims(shape.size(), 1)};
+  for (size_t axis = shape.size(); axis-- > 1;)
+    view.strides[axis - 1] = view.strides[axis] * std::max<int64_t>(shape[axis], 1);
+  return view;
 }
 
 View View::Dense(const Shape& shape, const Dims& order) {
@@ -59,9 +59,8 @@ Dims View::AxisOrder() const {
   std::iota(order.begin(), order.end(), 0);
   Dims moving;
   std::copy_if(order.begin(), order.end(), std::back_inserter(moving), moves);
-  std::stable_sort(moving.begin(), moving.end(), [&](int64_t a, int64_t b) {
-    return std::abs(strides[a]) > std::abs(strides[b]);
-  });
+  std::ranges::sort(moving, {},
+                    [&](int64_t axis) { return std::pair(-std::abs(strides[axis]), axis); });
   auto* next = moving.begin();
   for (int64_t& axis : order) {
     if (moves(axis)) axis = *next++;

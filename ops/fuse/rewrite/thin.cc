@@ -44,7 +44,14 @@ class NormLifter {
            (node.count() == shape_.back() && node.shape.back() == node.count());
   }
 
-  bool FollowsNorm(NodeId id, int steps) const {
+  bool FollowsNorm(NodeId id, int steps) {
+    if (const auto found = follows_norm_.find({id, steps}); found != follows_norm_.end())
+      return found->second;
+    const bool follows = FindNorm(id, steps);
+    return follows_norm_[{id, steps}] = follows;
+  }
+
+  bool FindNorm(NodeId id, int steps) {
     const Node& node = editor_[id];
     const auto fits = [&](NodeId each) { return Fits(each); };
     if (steps == 0 || !Fits(id) || !std::ranges::all_of(node.operands, fits)) return false;
@@ -64,6 +71,7 @@ class NormLifter {
 
   Editor& editor_;
   const Shape& shape_;
+  absl::flat_hash_map<std::pair<NodeId, int>, bool> follows_norm_;
 };
 
 bool IsThin(const Editor& editor, const Node& matmul) {
