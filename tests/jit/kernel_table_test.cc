@@ -85,9 +85,9 @@ TEST_F(KernelTableTest, LooksInMemoryThenOnDiskThenCompiles) {
 
 TEST_F(KernelTableTest, ThreadsShareOneCompile) {
   KernelTable table = NewTable();
-  std::vector<std::jthread> threads;
+  std::vector<std::jthread> threads(8);
   for (int i = 0; i < 8; ++i) {
-    threads.emplace_back([&, i] {
+    threads[i] = std::jthread([&, i] {
       const auto kernel = [](int number) { return DigitKernel(std::to_string(number % 2)); };
       ASSERT_OK(table.Resolve({kernel(i), kernel(i + 1)}).status());
     });

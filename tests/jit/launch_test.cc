@@ -35,7 +35,7 @@ class LaunchTest : public DeviceTest {
   }
 
   ClearedKernel Cleared(const Limits& limits = {},
-                        Geometry geometry = {.grid = {2, 101, 1}}) const {
+                        const Geometry& geometry = {.grid = {2, 101, 1}}) const {
     return Clear(geometry, LowerLimits(context_->target(), limits).value()).value();
   }
 

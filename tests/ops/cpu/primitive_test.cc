@@ -31,7 +31,7 @@ class Primitives : public testing::Test {
   }
 
   // Checks `term` as an output and as an intermediate, with the inputs in many views.
-  testing::AssertionResult Is(const Term& term, std::vector<double> values) {
+  testing::AssertionResult Is(const Term& term, const std::vector<double>& values) {
     const Tensor expected = TensorOf(term.dtype, term.shape, values);
     if (std::ssize(values) != term.count()) return testing::AssertionFailure() << "wrong count";
     Random random(1);

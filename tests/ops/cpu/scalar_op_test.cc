@@ -99,6 +99,7 @@ TEST(ScalarOp, IntegersWrapAndNeverTrap) {
   };
   for (const auto& [op, dtype, operands, expected] : rows) {
     std::vector<Tensor> tensors;
+    tensors.reserve(operands.size());
     for (const int64_t operand : operands) tensors.push_back(Integer(dtype, operand));
     EXPECT_EQ(cpu::ReadInt64(Apply(op, dtype, tensors), 0), expected)
         << Name(op) << " " << Name(dtype) << ToString(operands);
@@ -124,6 +125,7 @@ TEST(ScalarOp, FloatsKeepNanAndTheSignOfZero) {
   for (const DType dtype : {kF16, kBF16, kF32, kF64}) {
     for (const auto& [op, operands, expected] : rows) {
       std::vector<Tensor> tensors;
+      tensors.reserve(operands.size());
       for (const double operand : operands) tensors.push_back(Number(dtype, operand));
       EXPECT_TRUE(Holds(Apply(op, dtype, tensors), expected)) << Name(op) << " " << Name(dtype);
     }

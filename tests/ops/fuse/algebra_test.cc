@@ -92,8 +92,8 @@ class Algebra {
     const Checked a = random_.Chance(0.5) ? known_.back() : random_.Pick(known_);
     const Checked b = random_.Chance(0.2) ? Constant(random_.Int(-9, 9)) : random_.Pick(known_);
     const Checked divisor = Constant(random_.Pick({1, 2, 2, 3, 4, 4, 6, 7, 8, 12, 16, 24}));
-    const Checked quotient = {exprs_.Quotient(a.id, divisor.values[0]), Zip(a, divisor, FloorDiv)};
-    const Checked modulo = {exprs_.Modulo(a.id, divisor.values[0]), Zip(a, divisor, FloorMod)};
+    Checked quotient = {exprs_.Quotient(a.id, divisor.values[0]), Zip(a, divisor, FloorDiv)};
+    Checked modulo = {exprs_.Modulo(a.id, divisor.values[0]), Zip(a, divisor, FloorMod)};
     const Checked scaled = Apply(kMul, a, random_.Chance(0.8) ? divisor : Constant(-2));
     switch (random_.Int(0, 9)) {
       case 0:
