@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/hash.h"
 
 namespace shapevm {
 
@@ -34,12 +35,8 @@ double FloatFromBits(DType type, int64_t bits) {
 }
 
 ExprId& ExprPool::Bucket(const Expr& expr) {
-  uint64_t hash = static_cast<uint64_t>(expr.kind) << 8 | static_cast<uint64_t>(expr.op);
-  const auto mix = [&](int64_t word) { hash = (std::rotl(hash, 29) ^ word) * 0x9e3779b97f4a7c15; };
-  mix(expr.number);
-  for (const ExprId operand : expr.operands) mix(operand);
-  for (const int64_t factor : expr.factors) mix(factor);
-  return buckets_[hash >> 32 & (buckets_.size() - 1)];
+  return buckets_[HashWords(expr.kind, expr.op, expr.number, expr.operands, expr.factors) &
+                  (buckets_.size() - 1)];
 }
 
 void ExprPool::Grow() {

@@ -13,7 +13,7 @@ class Signer {
       : group_(group), slots_(slots), numbers_(group.exprs.size(), -1) {}
 
   GroupSignature Run() && {
-    signature_.words.reserve(4 * numbers_.size());
+    signature_.words.reserve(8 * numbers_.size());
     AddOperation();
     for (const int64_t extent : group_.Extents()) Add(extent);
     for (const ExprId operand : group_.Operands()) Add(Number(operand));
@@ -25,7 +25,7 @@ class Signer {
  private:
   template <typename... Words>
   void Add(Words... words) {
-    signature_.words.insert(signature_.words.end(), {static_cast<int64_t>(words)...});
+    (signature_.words.push_back(static_cast<int64_t>(words)), ...);
   }
 
   // What Extents and Operands leave out.

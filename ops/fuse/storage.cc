@@ -34,6 +34,8 @@ struct Use {
   bool plain;          // The reader copies tiles, so it takes addressing but no arithmetic.
 };
 
+using Uses = absl::InlinedVector<Use, 2>;
+
 bool IsLeaf(const Node& node) { return node.operands.empty(); }
 
 int OwnCost(const Node& node) {
@@ -124,7 +126,7 @@ class StorageChooser {
   void Decide(NodeId id) {
     const Node& node = region_.node(id);
     const Place& place = places_[id];
-    std::vector<Use> uses = std::move(uses_[id]);
+    Uses uses = std::move(uses_[id]);
 
     // A site cannot read what it stores, so it always computes what depends on its own anchors.
     const auto outside =
@@ -201,7 +203,7 @@ class StorageChooser {
     return static_cast<int>(operand_counts_.size()) - 1;
   }
 
-  static void Add(std::vector<Use>& uses, const Use& use) {
+  static void Add(Uses& uses, const Use& use) {
     // Uses from one group arrive close together. Missing a match only overstates the work.
     constexpr size_t kSearched = 64;
     for (size_t i = uses.size() - std::min(uses.size(), kSearched); i < uses.size(); ++i) {
@@ -223,7 +225,7 @@ class StorageChooser {
   std::vector<bool> is_output_;
   std::vector<bool> derived_;
   std::vector<int> costs_;
-  std::vector<std::vector<Use>> uses_;
+  std::vector<Uses> uses_;
 
   std::vector<int> operand_counts_;  // One a reader.
   Storage storage_;

@@ -7,6 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/hash.h"
 #include "base/overloaded.h"
 
 namespace shapevm {
@@ -18,19 +19,19 @@ size_t HashParameters(const Primitive& primitive) {
   using namespace primitive;  // NOLINT(google-build-using-namespace)
   return std::visit(
       Overloaded{
-          [](const Input& p) { return absl::HashOf(p.index); },
+          [](const Input& p) { return HashWords(p.index); },
           [](const Literal& p) { return absl::HashOf(p.bytes); },
-          [](const Elementwise& p) { return absl::HashOf(p.op); },
-          [](const Restride& p) { return absl::HashOf(p.starts, p.axes, p.steps); },
-          [](const Pad& p) { return absl::HashOf(p.before); },
-          [](const Concat& p) { return absl::HashOf(p.axis); },
-          [](const Reduce& p) { return absl::HashOf(p.combiner, p.axes); },
-          [](const Scan& p) { return absl::HashOf(p.combiner, p.axis, p.exclusive, p.reverse); },
-          [](const TopK& p) { return absl::HashOf(p.axis, p.largest); },
-          [](const Scatter& p) { return absl::HashOf(p.combiner, p.unique); },
-          [](const Twin& p) { return absl::HashOf(p.parity); },
-          [](const Scores& p) { return absl::HashOf(p.attention); },
-          [](const Attend& p) { return absl::HashOf(p.guard); },
+          [](const Elementwise& p) { return HashWords(p.op); },
+          [](const Restride& p) { return HashWords(p.starts, p.axes, p.steps); },
+          [](const Pad& p) { return HashWords(p.before); },
+          [](const Concat& p) { return HashWords(p.axis); },
+          [](const Reduce& p) { return HashWords(p.combiner, p.axes); },
+          [](const Scan& p) { return HashWords(p.combiner, p.axis, p.exclusive, p.reverse); },
+          [](const TopK& p) { return HashWords(p.axis, p.largest); },
+          [](const Scatter& p) { return HashWords(p.combiner, p.unique); },
+          [](const Twin& p) { return HashWords(p.parity); },
+          [](const Scores& p) { return HashWords(p.attention); },
+          [](const Attend& p) { return HashWords(p.guard); },
           []<typename P>(const P&) {
             static_assert(std::is_empty_v<P>);
             return size_t{0};
@@ -113,10 +114,10 @@ View primitive::Restride::Apply(const View& source, const Shape& shape) const {
 }
 
 Region::Region(std::vector<Node> nodes, std::vector<NodeId> outputs)
-    : hash_(absl::HashOf(outputs)), nodes_(std::move(nodes)), outputs_(std::move(outputs)) {
+    : hash_(HashWords(outputs)), nodes_(std::move(nodes)), outputs_(std::move(outputs)) {
   for (const Node& node : nodes_) {
-    hash_ = absl::HashOf(hash_, node.primitive.index(), HashParameters(node.primitive), node.dtype,
-                         node.shape, node.operands);
+    hash_ = HashWords(hash_, node.primitive.index(), HashParameters(node.primitive), node.dtype,
+                      node.shape, node.operands);
   }
 }
 

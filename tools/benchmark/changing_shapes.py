@@ -6,6 +6,7 @@ Exporting the models needs PyTorch, transformers and onnxscript.
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import resource
@@ -14,7 +15,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from ctypes import c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -94,11 +97,12 @@ class Timer:
 
 def vmrun(build: Path, model: Path, *flags: str) -> dict[str, Any]:
     """The statistics, and the whole process's `seconds`."""
-    with tempfile.NamedTemporaryFile() as stats:
-        command = [str(build / "vmrun"), str(model), "--device", "cuda", "--stats", stats.name]
+    with tempfile.TemporaryDirectory() as folder:
+        stats = Path(folder) / "stats.json"
+        command = [str(build / "vmrun"), str(model), "--device", "cuda", "--stats", str(stats)]
         start = time.perf_counter()
         subprocess.run([*command, *flags], check=True, capture_output=True)
-        return {"seconds": time.perf_counter() - start, **json.load(stats)}
+        return {"seconds": time.perf_counter() - start, **json.loads(stats.read_text())}
 
 
 def lengths(build: Path, folder: Path) -> str:
@@ -179,8 +183,34 @@ def memory(build: Path, folder: Path) -> str:
     return f"MiB on the host and the device, with a new shape each call: {'; '.join(cells)}"
 
 
+def serve_batch(build: Path, model: Path, kernels: Path, batch: int) -> int:
+    """Runs every length with no NVRTC. Rows are equal, so their results must be too."""
+    os.environ["SHAPEVM_NVRTC_LIBRARY"] = str(kernels.with_name("no-nvrtc"))
+    with Executor(build, model, bundle=kernels) as executor:
+        for length in range(1, 513):
+            inputs = [executor.upload(np.tile(np.arange(length), (batch, 1)))]
+            outputs = executor.run(inputs)
+            if length % 64 == batch:
+                states = executor.download(outputs[0], np.empty((batch, length, 768), np.float16))
+                if not (states == states[0]).all():
+                    raise RuntimeError(f"the rows differ at {batch}x{length}")
+            executor.free([*inputs, *outputs])
+    return length
+
+
+def bundle(build: Path, folder: Path) -> str:
+    model, kernels = exported(folder, "bert"), folder / "bert.kernels"
+    if not kernels.exists():
+        flags = ["--target", "sm_90", "--shape", "input_ids=1..32x1..512", "--kernels"]
+        subprocess.run([build / "vmc", model, *flags, kernels], check=True)
+    with ProcessPoolExecutor(4, multiprocessing.get_context("spawn")) as pool:
+        served = sum(pool.map(partial(serve_batch, build, model, kernels), range(1, 33)))
+    size = kernels.stat().st_size / 2**20
+    return f"A BERT-base bundle of {size:.1f} MiB serves {served} shapes without NVRTC"
+
+
 PARTS: dict[str, Callable[[Path, Path], str]] = {
-    part.__name__: part for part in [start_up, lengths, forms, decoding, loop, memory]
+    part.__name__: part for part in [start_up, lengths, forms, decoding, loop, memory, bundle]
 }
 
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "absl/hash/hash.h"
+#include "base/hash.h"
 #include "ops/fuse/fuse.h"
 #include "ops/fuse/lowering.h"
 
@@ -11,7 +11,7 @@ namespace shapevm {
 
 size_t Editor::ByNode::operator()(NodeId id) const {
   const Node& node = (*editor)[id];
-  return absl::HashOf(node.primitive.index(), node.dtype, node.count(), node.operands);
+  return HashWords(node.primitive.index(), node.dtype, node.count(), node.operands);
 }
 
 absl::Span<const NodeId> Editor::Users(NodeId id) const {

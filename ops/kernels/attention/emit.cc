@@ -39,7 +39,8 @@ void AddScores(Emitter& emitter, const family::Attention& attention, bool is_spl
   // The parts of a split are joined by their true largest scores.
   const double factor = is_split ? 1 : TakeFactor(emitter.exprs(), score);
   emitter.AddFloat("rate", static_cast<float>(factor * std::numbers::log2e));
-  const int vector = attention.keys % 2 == 0 ? 2 : 1;
+  // Pairs only help to load a mask, and would take other kernels for odd lengths.
+  const int vector = emitter.exprs()[score].reads_memory && attention.keys % 2 == 0 ? 2 : 1;
   emitter.Constant("kScoreVector", vector);
   emitter.Flag("kHasLimit", limit.has_value());
   emitter.AddHook({.name = "Limit",

@@ -11,7 +11,7 @@ std::string WarpgroupProduct::ToString() const {
   std::string sums;
   for (int i = 0; i < count; ++i) {
     absl::StrAppend(&slots, i > 0 ? ", %" : "%", i);
-    absl::SubstituteAndAppend(&sums, R"($0"+f"(sums[$1][$2]))", i > 0 ? ", " : "", i / 4, i % 4);
+    absl::StrAppend(&sums, i > 0 ? ", " : "", "\"+f\"(sums[", i / 4, "][", i % 4, "])");
   }
 
   // The inputs are `accumulate`, b and a, in that order.

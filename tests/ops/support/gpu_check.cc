@@ -62,7 +62,9 @@ std::string Describe(const jit::Limits& limits) {
 }  // namespace
 
 void GpuTest::SetUp() {
-  // Held to the end, since a real driver takes long to make a context anew.
+  // A real driver takes long to make a context anew, so one is held to the end. The emulator reads
+  // its limits only while there is none.
+  if (emulator::IsEmulated()) return;
   static const auto& context = *new auto(jit::Context::Open(0));
   if (absl::IsUnavailable(context.status())) GTEST_SKIP() << context.status().message();
   ASSERT_TRUE(context.ok()) << context.status();
