@@ -21,7 +21,7 @@ struct Fingerprint {
 
   std::string Hex() const;  // kDigestSize lower-case digits.
 
-  auto operator<=>(const Fingerprint&) const = default;
+  auto operator<=>(const Fingerprint&) const = default;  // NOLINT(modernize-use-nullptr)
 
   template <typename H>
   friend H AbslHashValue(H state, const Fingerprint& fingerprint) {

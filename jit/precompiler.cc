@@ -16,9 +16,9 @@ namespace {
 
 using Members = absl::Span<const KernelSource* const>;
 
-// A call of NVRTC costs as much as a few small kernels. Its memory grows with a batch's text.
-constexpr int64_t kMaxBatchKernels = 128;
-constexpr size_t kMaxBatchBytes = 256 << 10;
+// A call of NVRTC costs as much as a few small kernels. Beyond 32 of them, each takes longer again.
+constexpr int64_t kMaxBatchKernels = 32;
+constexpr size_t kMaxBatchBytes = 128 << 10;
 
 absl::string_view Preamble(const KernelSource& source) {
   return absl::string_view(source.text).substr(0, source.preamble_size);

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 MODULE = """
-const $w = f32[9, 9]{%s}
+const $w = f32[9, 9]{WEIGHTS}
 
 func main(x: f32[rows, 9], gain: f32[rows, 1]) -> (y) {
   w = exp($w)  # A fold.
@@ -28,7 +28,7 @@ func helper(any) -> (sum) {
   sum = add(any, any)
   return sum
 }
-""" % ", ".join(str(i / 100) for i in range(81))
+""".replace("WEIGHTS", ", ".join(str(i / 100) for i in range(81)))
 
 NONZERO = "func main(x: f32[12]) -> (y) {\n y = nonzero(x)\n y = mul(y, 2)\n return y\n}\n"
 BRANCH = """
@@ -220,7 +220,7 @@ def test_a_terminal_gets_a_progress_bar(build_dir, bundled, tmp_path):
     subprocess.run(command, stderr=terminal, check=True)
     os.close(terminal)
     shown = b""
-    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as reader:
+    with contextlib.suppress(OSError), os.fdopen(screen, "rb", buffering=0) as reader:
         while piece := reader.read(4096):
             shown += piece
     assert b"compiling [" + b"#" * 30 + b"] 1/1" in shown
