@@ -77,9 +77,13 @@ DEVICE T LoadScalar(const T* from, bool guard = true) {
 template <Mutability kMutability, int kSize, int kAccessBytes, typename T>
 DEVICE Vector<T, kSize> LoadVector(const T* from, bool guard = true) {
   Vector<T, kSize> values = {};
+  if constexpr (kAccessBytes == sizeof values) {  // A loop of one step takes longer to compile.
+    if (guard) LoadReadOnly<kAccessBytes, kMutability == kConstant>(&values, from);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
-    if (guard) LoadReadOnly<kAccessBytes, kMutability == kConstant>(&values[i], from + i);
+    for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
+      if (guard) LoadReadOnly<kAccessBytes, kMutability == kConstant>(&values[i], from + i);
+    }
   }
   return values;
 }
@@ -101,9 +105,13 @@ template <int kAccessBytes, int kSize, typename T>
 DEVICE void StoreVector(T* to, const Vector<T, kSize>& values) {
   using Access = If<kAccessBytes % 4 != 0, Vector<T, kAccessBytes / sizeof(T)>,
                     Vector<u32, (kAccessBytes + 3) / 4>>;
+  if constexpr (kAccessBytes == sizeof values) {
+    *reinterpret_cast<Access*>(to) = reinterpret_cast<const Access&>(values);
+  } else {
 #pragma unroll
-  for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
-    *reinterpret_cast<Access*>(to + i) = reinterpret_cast<const Access&>(values[i]);
+    for (int i = 0; i < kSize; i += kAccessBytes / sizeof(T)) {
+      *reinterpret_cast<Access*>(to + i) = reinterpret_cast<const Access&>(values[i]);
+    }
   }
 }
 

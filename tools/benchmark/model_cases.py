@@ -139,6 +139,7 @@ class Model:
     output: str
     open_axes: Mapping[int, str] = field(default_factory=dict)  # Of the only input.
     ties: Mapping[str, str] = field(default_factory=dict)  # Further outputs, and their inputs.
+    optimize: bool = True
 
     @torch.no_grad()
     def build(self, **config: Any) -> torch.nn.Module:
@@ -160,6 +161,7 @@ class Model:
             input_names=list(inputs),
             output_names=[self.output, *self.ties],
             dynamic_shapes=(dict(self.open_axes),) if self.open_axes else None,
+            optimize=self.optimize,
             verbose=False,
         )
 
@@ -182,7 +184,9 @@ class Case:
 MINILM = Model("minilm", minilm, tokens, (1, 128), "last_hidden_state")
 BERT = Model("bert", bert, tokens, (2, 128), "last_hidden_state", {0: "batch", 1: "length"})
 VIT = Model("vit", vit, images, (1,), "last_hidden_state")
-RESNET = Model("resnet50", resnet50, images, (2,), "logits", {0: "batch"})
+# The exporter's optimizer folds batch norms in f16, which alone gives its file 1.7 times the error of
+# PyTorch. Without it they stay in the file, and ShapeVM folds them in f32.
+RESNET = Model("resnet50", resnet50, images, (2,), "logits", {0: "batch"}, optimize=False)
 DECODE = Model(
     "decode", llama, token_and_caches, (1,), "logits", ties={f"new_{name}": name for name in CACHES}
 )

@@ -148,7 +148,12 @@ void BatchNormRule(OpCall& call) {
 
   // The factor involves no element of x in inference, so it can be computed once.
   const Array factor = OnChannels(call, "scale", x) * InverseDeviation(call, moments.variance);
-  call.Return(Cast(moments.centered * factor + OnChannels(call, "bias", x), given.dtype()));
+  const Array bias = OnChannels(call, "bias", x);
+
+  // So can the shift, where what cancels in f32 is far below the precision of x.
+  const bool shifts = IsHalf(given.dtype()) && !call.Flag("training");
+  call.Return(Cast(shifts ? x * factor + (bias - mean * factor) : moments.centered * factor + bias,
+                   given.dtype()));
   ReturnRunning(call, "mean", moments.mean);
   ReturnRunning(call, "variance", moments.variance);
 }
