@@ -31,7 +31,7 @@ class WarmUp {
   }
 
   absl::Status SetTies(const int32_t* ties) {
-    ties_.assign(Unwrap(function_).outputs.size(), SVM_OPEN);
+    ties_.assign(c::Unwrap(function_).outputs.size(), SVM_OPEN);
     for (size_t i = 0; ties != nullptr && i < ties_.size(); ++i) {
       ties_[i] = ties[i];
       if (ties[i] == SVM_OPEN) continue;
