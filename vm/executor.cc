@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/container/flat_hash_set.h"
+
 #include "base/status.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/ir/recorder.h"
@@ -161,21 +161,21 @@ class Executor::State {
   }
 
   absl::StatusOr<std::vector<Value>> Record(int index, absl::Span<const Tensor> inputs,
-                                            const CallOptions& options) {
+                                            const CallOptions& options,
+                                            Loops loops = Loops::kUnrolled) {
     const Function& function = module_->functions()[index];
     std::vector<Object> arguments(function.inputs.size());
     for (int input = 0; input < inputs.size(); ++input) {
       if (inputs[input].buffer) arguments[input] = recorder_.Argument(inputs[input], input);
     }
     device_->EnterFunction(index);
-    const Loops loops = long_loops_.contains(index) ? Loops::kStepwise : Loops::kUnrolled;
     ASSIGN_OR_RETURN(std::optional<std::vector<Object>> results,
                      Interpret(*module_, index, std::move(arguments), recorder_, loops, options));
     if (!results) {
       // Only a call's last region writes its outputs, so the call can simply start again.
-      long_loops_.insert(index);
+
       recorder_.Reset();
-      return Record(index, inputs, options);
+      return Record(index, inputs, options, Loops::kStepwise);
     }
     std::vector<Value> values;
     for (Object& result : *results) {
@@ -218,7 +218,7 @@ class Executor::State {
   ReplayCache replays_;
   ReplayCache::Signature signature_;
   const PreparedCall* repeatable_ = nullptr;
-  absl::flat_hash_set<int> long_loops_;  // The functions that have had one.
+
   ExecutorStats stats_;
 };
 

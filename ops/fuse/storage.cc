@@ -46,6 +46,13 @@ int OwnCost(const Node& node) {
   return slow ? kTranscendentalCost : 1;
 }
 
+int CountReaders(absl::Span<const Use> uses) {
+  absl::InlinedVector<int, 8> readers;
+  for (const Use& use : uses) readers.push_back(use.reader);
+  std::ranges::sort(readers);
+  return static_cast<int>(std::unique(readers.begin(), readers.end()) - readers.begin());
+}
+
 class StorageChooser {
  public:
   StorageChooser(const Region& region, const std::vector<View>& layouts, const Placement& placement)
@@ -129,13 +136,14 @@ class StorageChooser {
     Uses uses = std::move(uses_[id]);
 
     // A site cannot read what it stores, so it always computes what depends on its own anchors.
-    const auto outside =
-        std::ranges::partition(uses, [&](auto& use) { return use.reader == place.site; });
+    const auto is_inside = [&](const Use& use) { return use.reader == place.site; };
+    const size_t inside = std::partition(uses.begin(), uses.end(), is_inside) - uses.begin();
+    const absl::Span<const Use> outside = absl::MakeConstSpan(uses).subspan(inside);
     const bool store = is_output_[id] || (!outside.empty() && ShouldStore(id, outside));
     if (store) {
       storage_.stored[id] = true;
       const int writer = place.home || IsAnchor(node) ? place.site : AddMap(id, outside);
-      uses.erase(outside.begin(), outside.end());
+      uses.erase(uses.begin() + inside, uses.end());
       Add(uses, {writer, 0, static_cast<double>(node.count()), 0, false});
     }
 
@@ -185,8 +193,7 @@ class StorageChooser {
 
     const auto count = static_cast<double>(node.count());
     if (costs_[id] <= kFreeCost || evaluations < 1.5 * count) return false;
-    const bool widely_read = uses.size() > 2 && costs_[id] > kHeavyCost && places_[id].site < 0 &&
-                             std::ranges::count(uses, uses[0].reader, &Use::reader) < uses.size();
+    const bool widely_read = costs_[id] > kHeavyCost && CountReaders(uses) > 2;
     return widely_read || (evaluations - count) * costs_[id] > kLaunchCost;
   }
 

@@ -22,9 +22,8 @@ class SiblingMerger {
     }
     for (const auto& [operand, siblings] : by_operand) {
       if (siblings.size() < 2 || siblings.size() > primitive::Concat::kMaxParts) continue;
-      const auto like_first = [&](NodeId id) {
-        return editor_[id].shape == editor_[siblings[0]].shape;
-      };
+      const Shape& first = editor_[siblings[0]].shape;
+      const auto like_first = [&](NodeId id) { return editor_[id].shape == first; };
       const bool alike = std::ranges::all_of(siblings, like_first);
       if (alike && siblings.size() == 2) {
         Interleave(siblings);

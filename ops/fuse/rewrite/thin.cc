@@ -1,5 +1,6 @@
 // Matrix-vector products, as row programs.
 #include <algorithm>
+#include <utility>
 
 #include "ops/fuse/rewrite/rewrite.h"
 
@@ -103,9 +104,11 @@ NodeId AsRowProgram(Editor& editor, const Node& matmul) {
   const NodeId b = editor.Spread(matmul.operands[1], shape, b_axes);
 
   const NodeId products = editor.Apply(ScalarOp::kMul, editor.Cast(a, type), editor.Cast(b, type));
-  shape.back() = 1;
+  const bool is_outer_product = std::exchange(shape.back(), 1) == 1;
   const NodeId sums =
-      editor.Add({primitive::Reduce{Combiner::kSum, {rank}}, type, shape, {products}});
+      is_outer_product
+          ? products
+          : editor.Add({primitive::Reduce{Combiner::kSum, {rank}}, type, shape, {products}});
   return editor.Cast(editor.Reshape(sums, matmul.shape), matmul.dtype);
 }
 

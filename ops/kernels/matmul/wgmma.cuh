@@ -83,10 +83,7 @@ class WarpgroupMatmul {
     if (Thread() < kStages) {
       shared_.filled[Thread()].Initialize(kTensorMaps + (kCopies + kHooks) * kWarpgroupSize);
       shared_.drained[Thread()].Initialize(kWarps);
-      if (kSplits > 1 && Thread() == 0) {
-        shared_.delivered.Initialize(1);
-        shared_.delivered.ArriveAndExpect(sizeof(shared_.inbox));
-      }
+      if (kSplits > 1 && Thread() == 0) shared_.delivered.Initialize(1);
       Barrier::Publish();
     }
     if constexpr (A::kFeed == Feed::kTensorMap) {
@@ -211,6 +208,7 @@ class WarpgroupMatmul {
   }
 
   DEVICE void SendRuns(const Sums& sums) const {
+    if (Thread() == 0) shared_.delivered.ArriveAndExpect(sizeof(shared_.inbox));
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const SumRun values = TakeRun<B::kInterleaved>(sums, run);

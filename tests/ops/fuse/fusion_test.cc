@@ -57,6 +57,18 @@ TEST(Fusion, WorkThatMemoryBoundsReadsItsInputOnce) {
   });
 }
 
+TEST(Fusion, ATableThatEveryLayerReadsIsComputedOnce) {
+  const std::string layers = "t = concat(t, t, axis=1); t = cos(t); y = x";
+  const std::string layer = "; y = mul(y, t); y = cumsum(y, 1)";
+  ExpectLaunches({
+      {{"x: f32[8,64], p: f32[8,1], w: f32[1,32]",
+        StrCat("t = matmul(p, w); ", layers, layer, layer, layer)},
+       "map scan scan scan"},
+      {{"x: f32[8,64], p: f32[8,32]", StrCat("t = cumsum(p, 0); ", layers, layer, layer, layer)},
+       "scan map scan scan scan"},
+  });
+}
+
 TEST(Fusion, AMatmulTakesInWhatSurroundsIt) {
   ExpectLaunches({
       {{"x: f16[4096,768], w: f16[3072,768], wb: f16[3072]",
