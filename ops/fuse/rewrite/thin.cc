@@ -83,7 +83,7 @@ bool IsThin(const Editor& editor, const Node& matmul) {
       std::min(rows, shape.back()) <= most || rows * shape.back() <= kMaxTinyResult;
   Shape products = shape;
   products.push_back(editor[matmul.operands[0]].shape.back());
-  return is_thin && IsValidShape(products);
+  return (is_thin || products.back() == 1) && IsValidShape(products);
 }
 
 NodeId AsRowProgram(Editor& editor, const Node& matmul) {

@@ -62,10 +62,11 @@ TEST(Fusion, ATableThatEveryLayerReadsIsComputedOnce) {
   const std::string layer = "; y = mul(y, t); y = cumsum(y, 1)";
   ExpectLaunches({
       {{"x: f32[8,64], p: f32[8,1], w: f32[1,32]",
-        StrCat("t = matmul(p, w); ", layers, layer, layer, layer)},
-       "map scan scan scan"},
-      {{"x: f32[8,64], p: f32[8,32]", StrCat("t = cumsum(p, 0); ", layers, layer, layer, layer)},
-       "scan map scan scan scan"},
+        StrCat("t = matmul(p, w); ", layers, layer, layer, layer, layer)},
+       "map scan scan scan scan"},
+      {{"x: f32[8,64], p: f32[8,32]",
+        StrCat("t = cumsum(p, 0); ", layers, layer, layer, layer, layer)},
+       "scan map scan scan scan scan"},
   });
 }
 
