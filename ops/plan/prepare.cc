@@ -47,7 +47,7 @@ class Preparer {
       if (weights[i] || !recipes[i].fold) continue;
       const int fold = ~main_.inputs[positions[i]];
       ASSIGN_OR_RETURN(folds_[fold].plan,
-                       PlanFor(runtime_, draft_.folding.folds[fold], KernelForm::kExact));
+                       PlanFor(runtime_, draft_.folding.folds[fold], draft_.preferred));
     }
     RETURN_IF_ERROR(ResolveKernels());
     const bool is_exact = draft_.plan.is_exact;
@@ -162,7 +162,8 @@ class Preparer {
 
 absl::StatusOr<Draft> DraftRegion(Runtime& runtime, const Region& region, const Boundary& boundary,
                                   KernelForm preferred) {
-  Draft draft{FoldRegion(region, boundary, runtime.target(), runtime.options().plan.precision)};
+  Draft draft{FoldRegion(region, boundary, runtime.target(), runtime.options().plan.precision),
+              preferred};
   ASSIGN_OR_RETURN(draft.plan, PlanFor(runtime, draft.folding.main, preferred));
   return draft;
 }
@@ -171,7 +172,7 @@ absl::StatusOr<Draft> Specialize(Runtime& runtime, const Region& region, const B
                                  const std::atomic<bool>& cancelled) {
   PlanOptions options = runtime.options().plan;
   options.form = KernelForm::kExact;
-  Draft draft{FoldRegion(region, boundary, runtime.target(), options.precision)};
+  Draft draft{FoldRegion(region, boundary, runtime.target(), options.precision), options.form};
   ASSIGN_OR_RETURN(draft.plan, PlanStage(draft.folding.main, runtime.target(), options));
   for (const PlannedLaunch& launch : draft.plan.launches) {
     if (cancelled) return absl::CancelledError("the executor is closing");

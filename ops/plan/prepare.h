@@ -11,6 +11,7 @@ namespace shapevm {
 // A region's main plan, before anything of it is on the device.
 struct Draft {
   Folding folding;
+  KernelForm preferred;  // For its folds too, which may differ with each shape.
   Plan plan;
 };
 

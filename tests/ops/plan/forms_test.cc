@@ -3,6 +3,7 @@
 #include <numeric>
 #include <thread>
 
+#include "absl/strings/str_join.h"
 #include "ops/ir/host_tensor.h"
 #include "ops/plan/plan_cache.h"
 #include "tests/cache/temporary_folder.h"
@@ -43,11 +44,10 @@ func scans(x) -> (x) {
 class Forms : public GpuTest {
  protected:
   // With a runtime of its own, and the test's disk cache.
-  vm::Executor Start(KernelForm form = KernelForm::kAuto) const {
+  vm::Executor Start(KernelForm form = KernelForm::kAuto, absl::string_view text = kRowSums) const {
     RuntimeOptions options{.plan = {.form = form}};
     options.kernels.cache.directory = cache_.path();
-    return {vm::Assemble(kRowSums).value(),
-            MakeCudaDevice(Runtime::Create(options).value()).value()};
+    return {vm::Assemble(text).value(), MakeCudaDevice(Runtime::Create(options).value()).value()};
   }
 
   // Returns the first element, for an input of i32[rows, columns] that counts up from 0.
@@ -82,6 +82,23 @@ TEST_F(Forms, AFirstShapeTakesAGeneralKernelFromTheCache) {
   vm::Executor executor = Start();
   ExpectSum(executor, 2, 404);
   EXPECT_EQ(Stats(executor).kernels_compiled, 0);
+}
+
+TEST_F(Forms, AFoldThatDependsOnTheShapeIsGeneralToo) {
+  std::vector<int> table(500);
+  std::iota(table.begin(), table.end(), 1);
+  const std::string text = absl::StrCat("const $table = i32[500]{", absl::StrJoin(table, ","), R"(}
+func main(x) -> (y) {
+  sizes = shape(x)
+  ends = gather(sizes, [1])
+  row = slice($table, [0], ends)
+  row = neg(row)
+  y = add(x, row)
+  return y
+})");
+  vm::Executor executor = Start(KernelForm::kAuto, text);
+  for (const int64_t columns : {400, 404, 408, 412}) EXPECT_EQ(Call(executor, 0, 2, columns), -1);
+  EXPECT_EQ(Stats(executor).kernels_compiled, 4);
 }
 
 TEST_F(Forms, AHotShapeBecomesExactInTheBackground) {
