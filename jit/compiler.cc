@@ -100,7 +100,7 @@ class Compiler::Library {
       : choice_(std::move(options.library)), driver_major_(options.driver_version / 1000) {}
 
   absl::StatusOr<const NvrtcFile*> Find() {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(file_mutex_);
     if (!file_.has_value()) {
       const int newest = driver_major_ == 0 ? kNewestMajor : std::min(driver_major_, kNewestMajor);
       ASSIGN_OR_RETURN(file_, FindNvrtc(choice_, newest));
@@ -110,7 +110,7 @@ class Compiler::Library {
 
   absl::StatusOr<const Nvrtc*> Load() {
     ASSIGN_OR_RETURN(const NvrtcFile* file, Find());
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(load_mutex_);
     if (!nvrtc_.has_value()) {
       ASSIGN_OR_RETURN(const Nvrtc nvrtc, Nvrtc::Load(file->path));
       if (driver_major_ != 0 && nvrtc.version / 1000 > driver_major_) {
@@ -126,8 +126,9 @@ class Compiler::Library {
  private:
   const std::string choice_;
   const int driver_major_;
-  std::mutex mutex_;
+  std::mutex file_mutex_;
   std::optional<NvrtcFile> file_;
+  std::mutex load_mutex_;  // A cache hit must not wait while a background compile loads NVRTC.
   std::optional<Nvrtc> nvrtc_;
 };
 
