@@ -16,6 +16,10 @@ class DryRunDevice final : public Device {
   absl::Status Wait() override { return absl::OkStatus(); }
   DeviceStats Stats() const override { return {}; }
 
+  void EnterFunction(int /*function*/) override {
+    if (steps_.start) steps_.start();
+  }
+
   absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
     // Addresses only have to differ, and to be aligned as real ones are.
     next_address_ += kArenaAlignment;

@@ -14,6 +14,9 @@ namespace shapevm {
 struct DryRun {
   std::function<absl::Status(const Region& region, const Boundary& boundary)> run;
   std::function<absl::Status(const Tensor& tensor, void* destination)> read;
+
+  // If set, hears when the call starts, which it does again if a loop is too long to unroll.
+  std::function<void()> start;
 };
 
 // A device whose tensors have no contents. It reads none of those it imports either.

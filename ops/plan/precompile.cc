@@ -39,17 +39,22 @@ class Guesses {
     while (!branches_.empty() && branches_.back()) branches_.pop_back();
     if (branches_.empty()) return false;
     branches_.back() = true;
-    next_branch_ = next_count_ = reads_ = 0;
     was_cut_short_ = false;
     return true;
   }
+
+  // Goes back to the start of the present way.
+  void Rewind() { next_branch_ = next_count_ = reads_ = 0; }
 
   bool was_cut_short() const { return was_cut_short_; }
   bool was_refused() const { return was_refused_; }
 
  private:
   absl::Status ReadCondition(std::byte* condition) {
-    if (next_branch_ == KernelSurvey::kMaxBranches) return CutShort();
+    if (next_branch_ == KernelSurvey::kMaxBranches) {
+      return Invalid("the call does not end within ", KernelSurvey::kMaxBranches,
+                     " branches on its data, and no more can be followed");
+    }
     if (next_branch_ == branches_.size()) branches_.push_back(false);
     *condition = branches_[next_branch_++] ? std::byte{1} : std::byte{0};
     return absl::OkStatus();
@@ -94,7 +99,7 @@ absl::Status KernelSurvey::Add(const Call& call,
       general = true;
       return guesses.Read(tensor, destination);
     };
-    absl::Status status = make(MakeDryRunDevice({run, read}));
+    absl::Status status = make(MakeDryRunDevice({run, read, [&] { guesses.Rewind(); }}));
     if (guesses.was_refused()) return absl::FailedPreconditionError(status.message());
     some_way_works |= status.ok() || guesses.was_cut_short();
     failure.Update(status);

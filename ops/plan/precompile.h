@@ -16,7 +16,7 @@ namespace shapevm {
 // Thread safe.
 class KernelSurvey {
  public:
-  // A call is followed both ways through this many branches on its data, and ends at the next.
+  // A call is followed both ways through this many branches on its data. A way fails at the next.
   static constexpr size_t kMaxBranches = 8;
 
   struct Call {

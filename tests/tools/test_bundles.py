@@ -31,6 +31,21 @@ func helper(any) -> (sum) {
 """.replace("WEIGHTS", ", ".join(str(i / 100) for i in range(81)))
 
 NONZERO = "func main(x: f32[12]) -> (y) {\n y = nonzero(x)\n y = mul(y, 2)\n return y\n}\n"
+COUNT_THEN_LOOP = """
+func main(x: f32[8]) -> (y) {
+  y = nonzero(x)
+  step = 0
+again:
+  y = add(y, 1)
+  x = neg(x)
+  x = abs(x)
+  step = add(step, 1)
+  more = less(step, 300)
+  branch more, again, done
+done:
+  return y
+}
+"""
 BRANCH = """
 func main(x: f32[4], flag: bool[]) -> (y) {
   branch flag, yes, no
@@ -128,6 +143,20 @@ def test_a_branch_on_data_is_bundled_both_ways(make_bundle, without_nvrtc, progr
         inputs = {"x": x, "flag": np.array(flag)}
         result = without_nvrtc.run(model, inputs, "--kernels", tmp_path / "kernels")
         np.testing.assert_array_equal(result.outputs["y"], expected)
+
+
+def test_a_call_that_always_meets_too_many_branches_is_refused(make_bundle, program, tmp_path):
+    step = "c = gather(flags, {0})\n branch c, a{0}, b{0}\na{0}:\n x = neg(x)\nb{0}:\n"
+    steps = "".join(step.format(i) for i in range(9))
+    model = program(f"func main(x: f32[4], flags: bool[9]) -> (x) {{\n{steps} return x\n}}\n")
+    assert "does not end within 8 branches" in make_bundle(model, tmp_path / "k", status=1).stderr
+
+
+def test_counts_keep_their_turns_before_a_long_loop(make_bundle, without_nvrtc, program, tmp_path):
+    model, x = program(COUNT_THEN_LOOP), np.float32([1, 0, 1, 1, 0, 1, 1, 0])
+    make_bundle(model, tmp_path / "kernels", "--count", "5", "--count", "0")
+    result = without_nvrtc.run(model, {"x": x}, "--kernels", tmp_path / "kernels")
+    np.testing.assert_array_equal(result.outputs["y"], np.array(x.nonzero()) + 300)
 
 
 def test_a_loop_on_data_is_bundled(make_bundle, without_nvrtc, examples, tmp_path):
