@@ -33,7 +33,7 @@ def run_vmrun(
         for number, (key, tensor) in enumerate(inputs.items()):
             np.save(folder / f"{number}.npy", tensor.contiguous().cpu().numpy())
             command += ["-i", f"{key}={folder / f'{number}.npy'}"]
-        subprocess.run(command, check=True)
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         paths = (folder / "out").glob("*.npy")
         outputs = {path.stem: torch.from_numpy(np.load(path)).cuda() for path in paths}
         return Run(outputs, json.loads((folder / "stats.json").read_text()))

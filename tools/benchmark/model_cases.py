@@ -184,8 +184,8 @@ class Case:
 MINILM = Model("minilm", minilm, tokens, (1, 128), "last_hidden_state")
 BERT = Model("bert", bert, tokens, (2, 128), "last_hidden_state", {0: "batch", 1: "length"})
 VIT = Model("vit", vit, images, (1,), "last_hidden_state")
-# The exporter's optimizer folds batch norms in f16, which alone gives its file 1.7 times the error of
-# PyTorch. Without it they stay in the file, and ShapeVM folds them in f32.
+# The exporter's optimizer folds batch norms in f16, which alone gives its file 1.7 times the error
+# of PyTorch. Without it they stay in the file, and ShapeVM folds them in f32.
 RESNET = Model("resnet50", resnet50, images, (2,), "logits", {0: "batch"}, optimize=False)
 DECODE = Model(
     "decode", llama, token_and_caches, (1,), "logits", ties={f"new_{name}": name for name in CACHES}

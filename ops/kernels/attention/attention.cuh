@@ -49,7 +49,9 @@ class Attention {
       Core::Finish(scores_, sums_);
       KeepPace(key, turn);
       const Vector<f32, 2> factors = Weigh(key);
-      ForEachSum([&](f32& sum, int half) { sum *= factors[half]; });
+      if (Ballot(factors[0] != 1 || factors[1] != 1) != 0) {
+        ForEachSum([&](f32& sum, int half) { sum *= factors[half]; });
+      }
       PackWeights();
     }
 
@@ -68,6 +70,10 @@ class Attention {
 
   // Finite, so that a masked score less the largest is -inf and not NaN.
   static constexpr f32 kLeastLargest = -3.40282347e38f;
+
+  // A row keeps its largest score until another is 2 to this power heavier. Halves have room for
+  // such weights, and the sums seldom need scaling.
+  static constexpr f32 kHeadroom = 8;
 
   struct Shared {
     Panel<typename Kernel::Q, kRows, Kernel::kTileDepth> queries;
@@ -155,6 +161,16 @@ class Attention {
     }
   }
 
+  DEVICE f32 LargestScore(int half) const {
+    Vector<f32, 2> pair = {kLeastLargest, kLeastLargest};
+#pragma unroll
+    for (const auto& fragment : scores_)
+      pair = {Max(pair[0], fragment[2 * half]), Max(pair[1], fragment[2 * half + 1])};
+    f32 largest = Max(pair[0], pair[1]);
+    largest = Max(largest, ShuffleXor(largest, 1));
+    return Max(largest, ShuffleXor(largest, 2));
+  }
+
   // Turns the tile's products into weights, and returns what the earlier sums must be scaled by.
   DEVICE Vector<f32, 2> Weigh(Index key) {
     Score(key);
@@ -163,15 +179,12 @@ class Attention {
     Vector<f32, 2> factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      f32 largest = largest_[half];
-#pragma unroll
-      for (auto& fragment : scores_)
-        largest = Max(largest, Max(fragment[2 * half], fragment[2 * half + 1]));
-      largest = Max(largest, ShuffleXor(largest, 1));
-      largest = Max(largest, ShuffleXor(largest, 2));
-      factors[half] = FastExp2((largest_[half] - largest) * rate);
-      largest_[half] = largest;
+      const f32 seen = LargestScore(half);
+      const bool grows = (seen - largest_[half]) * rate > kHeadroom;
+      factors[half] = grows ? FastExp2((largest_[half] - seen) * rate) : 1;
+      if (grows) largest_[half] = seen;
 
+      const f32 largest = largest_[half];
       totals_[half] *= factors[half];
 #pragma unroll
       for (auto& fragment : scores_) {
