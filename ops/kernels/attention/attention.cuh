@@ -11,7 +11,8 @@
 // Which rows give zeros instead of NaN.
 enum class Guard { kNone, kMaskedRows, kNanRows };
 
-// The Core starts the two products, and Finish waits for them.
+// The Core fills the panels of keys and values. It starts the two products, and Finish waits for
+// them.
 template <typename Kernel, typename Core>
 class Attention {
  public:
@@ -24,27 +25,30 @@ class Attention {
   }
 
   DEVICE void Run() {
-    const Index first = part_ * kernel_.part_keys;
-    shared_.keys[0].template Fill<kThreads>(kernel_, {tile_.batch, first, 0});
+    Index key = part_ * kernel_.part_keys;
+    Core::Begin();
+    Core::template Fill<K>(kernel_, shared_.keys[0], {tile_.batch, key, 0}, 0);
     shared_.queries.template Fill<kThreads>(kernel_, {tile_.batch, tile_.row, 0});
     CommitCopies();
-    FindLimits(first);
-    LoadAhead(first, 0);
+    FindLimits(key);
+    LoadAhead(key, 0);
 
-    Await<1>();
-    Core::Score(scores_, shared_.queries, shared_.keys[0]);
+    WaitForCopies<1>();
+    Core::ShowCopies();
+    Core::Sync();
+    MultiplyKeys(0);
     Core::Finish(scores_, sums_);
-    KeepPace(first, 0);
-    Weigh(first);
+    KeepPace(key, 0);
+    Weigh(key);
     PackWeights();
 
-    int turn = 0;
+    u32 turn = 0;  // Counts the tiles.
 #pragma unroll 1
-    for (Index key = first + kKeys; Kernel::kBuffers > 1 && key < end_; key += kKeys) {
-      turn ^= 1;
-      if (!Lags()) Await<0>();
-      Core::Score(scores_, shared_.queries, shared_.keys[turn]);
-      Core::Mix(sums_, weights_, shared_.values[turn ^ 1]);
+    for (key += kKeys; Kernel::kBuffers > 1 && key < end_; key += kKeys) {
+      ++turn;
+      if (!Lags()) Await();
+      MultiplyKeys(turn);
+      MultiplyValues(turn - 1);
       if (!Lags()) LoadAhead(key, turn);
       Core::Finish(scores_, sums_);
       KeepPace(key, turn);
@@ -55,14 +59,16 @@ class Attention {
       PackWeights();
     }
 
-    if (!Lags()) Await<0>();
-    Core::Mix(sums_, weights_, shared_.values[turn]);
+    if (!Lags()) Await();
+    MultiplyValues(turn);
     Core::Finish(scores_, sums_);
     if constexpr (kKeys == 16 && Kernel::kBuffers == 1) MixRemainders();
     Store();
   }
 
  private:
+  using K = typename Kernel::K;
+  using V = typename Kernel::V;
   static constexpr int kThreads = Kernel::kThreads;
   static constexpr int kRows = Kernel::kTileRows;
   static constexpr int kKeys = Kernel::kTileKeys;
@@ -77,8 +83,8 @@ class Attention {
 
   struct Shared {
     Panel<typename Kernel::Q, kRows, Kernel::kTileDepth> queries;
-    Panel<typename Kernel::K, kKeys, Kernel::kTileDepth> keys[Kernel::kBuffers];
-    Panel<typename Kernel::V, kColumns, kKeys> values[Kernel::kBuffers];
+    Panel<K, kKeys, Kernel::kTileDepth> keys[Kernel::kBuffers];
+    Panel<V, kColumns, kKeys> values[Kernel::kBuffers];
   };
 
   // A thread has two rows, the halves of its fragments. Past the last row, it repeats that one.
@@ -112,29 +118,43 @@ class Attention {
   }
 
   // Starts on the values of the tile at `key`, and on the keys of the next.
-  DEVICE void LoadAhead(Index key, int turn) {
+  DEVICE void LoadAhead(Index key, u32 turn) {
     if (Kernel::kBuffers > 1 && key + kKeys < end_) {
-      shared_.keys[(turn ^ 1) % Kernel::kBuffers].template Fill<kThreads>(
-          kernel_, {tile_.batch, key + kKeys, 0});
+      Core::template Fill<K>(kernel_, shared_.keys[(turn + 1) % Kernel::kBuffers],
+                             {tile_.batch, key + kKeys, 0}, turn + 1);
     }
-    shared_.values[turn].template Fill<kThreads>(kernel_, {tile_.batch, 0, key});
+    Core::template Fill<V>(kernel_, shared_.values[turn % Kernel::kBuffers], {tile_.batch, 0, key},
+                           turn);
     CommitCopies();
   }
 
-  template <int kPending>
+  // Past this, the threads' copies have landed, and the older buffers are free.
   static DEVICE void Await() {
-    WaitForCopies<kPending>();
-    Core::SyncPanels();
+    if constexpr (K::kFeed != Feed::kTensorMap || V::kFeed != Feed::kTensorMap) {
+      WaitForCopies<0>();
+      Core::ShowCopies();
+    }
+    Core::Sync();
+  }
+
+  DEVICE void MultiplyKeys(u32 turn) {
+    Core::template AwaitPanel<K>(turn);
+    Core::Score(scores_, shared_.queries, shared_.keys[turn % Kernel::kBuffers]);
+  }
+
+  DEVICE void MultiplyValues(u32 turn) {
+    Core::template AwaitPanel<V>(turn);
+    Core::Mix(sums_, weights_, shared_.values[turn % Kernel::kBuffers]);
   }
 
   // A second warpgroup meets the first between its products and its softmax, not before its
   // products. Each then has the tensor cores while the other works on its softmax.
   static DEVICE bool Lags() { return Kernel::kBuffers > 1 && Core::IsSecondWarpgroup(); }
 
-  DEVICE void KeepPace(Index key, int turn) {
+  DEVICE void KeepPace(Index key, u32 turn) {
     if (!Lags()) return;
-    Await<0>();
-    if (key + kKeys < end_) LoadAhead(key + kKeys, turn ^ 1);
+    Await();
+    if (key + kKeys < end_) LoadAhead(key + kKeys, turn + 1);
   }
 
   template <typename Visit>
@@ -202,7 +222,7 @@ class Attention {
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
       const f32* pair = &scores_[i / 2][i % 2 * 2];
-      weights_[i / 4][i % 4] = Pack<typename Kernel::V::Value>(pair[0], pair[1]);
+      weights_[i / 4][i % 4] = Pack<typename V::Value>(pair[0], pair[1]);
     }
   }
 
@@ -212,10 +232,10 @@ class Attention {
 #pragma unroll
     for (auto& fragment : scores_) {
 #pragma unroll
-      for (f32& weight : fragment) weight -= Widen(Cast<typename Kernel::V::Value>(weight));
+      for (f32& weight : fragment) weight -= Widen(Cast<typename V::Value>(weight));
     }
     PackWeights();
-    Core::Mix(sums_, weights_, shared_.values[0]);
+    MultiplyValues(0);
     Core::Finish(scores_, sums_);
   }
 

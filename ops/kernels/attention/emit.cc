@@ -16,11 +16,13 @@ void AddOperands(Emitter& emitter, const Job& job, const family::Attention& atte
                  const AttentionTiling& tiling) {
   const Operand::Axis keys = {kInner, attention.keys, "keys"};
   const Operand::Axis depth = {kDepth, attention.depth, "depth"};
+  const int lines = tiling.uses_copy_engine() ? tiling.tile_keys : 0;
   AddOperand(emitter, {job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth},
              {tiling.core});
-  AddOperand(emitter, {job, "K", attention.k, keys, depth}, {tiling.core});
+  AddOperand(emitter, {job, "K", attention.k, keys, depth},
+             {.core = tiling.core, .tensor_map_lines = lines});
   AddOperand(emitter, {job, "V", attention.v, {kColumn, attention.columns, "columns"}, keys},
-             {.core = tiling.core, .lines_along_inner = false});
+             {.core = tiling.core, .lines_along_inner = false, .tensor_map_lines = lines});
   if (tiling.core != Core::kWgmma) return;
 
   using enum WarpgroupProduct::Source;

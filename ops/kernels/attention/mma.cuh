@@ -26,7 +26,18 @@ struct WarpCore {
   template <typename Scores, typename Sums>
   static DEVICE void Finish(Scores&, Sums&) {}
 
-  static DEVICE void SyncPanels() { SyncBlock(); }
+  static DEVICE void Begin() {}
+
+  template <typename Operand, typename Kernel, typename Panel>
+  static DEVICE void Fill(const Kernel& kernel, Panel& panel, const Corner& corner, u32) {
+    panel.template Fill<Kernel::kThreads>(kernel, corner);
+  }
+
+  template <typename Operand>
+  static DEVICE void AwaitPanel(u32) {}
+
+  static DEVICE void ShowCopies() {}
+  static DEVICE void Sync() { SyncBlock(); }
   static DEVICE bool IsSecondWarpgroup() { return false; }
 };
 

@@ -14,7 +14,9 @@ constexpr int64_t kMinKeysToSplit = 512;
 
 int64_t AttentionTiling::SharedBytes() const {
   const int64_t depth = RoundUp(tile_depth, 64);
-  return 2 * (tile_rows * depth + (depth + RoundUp(tile_columns, 64)) * buffers() * tile_keys);
+  const int64_t barriers = uses_copy_engine() ? 32 : 0;
+  return barriers +
+         2 * (tile_rows * depth + (depth + RoundUp(tile_columns, 64)) * buffers() * tile_keys);
 }
 
 AttentionTiling TileAttention(const Job& job, const family::Attention& attention) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/kernels/attention/attention.cuh"
-#include "ops/kernels/hopper.cuh"
+#include "ops/kernels/matmul/request.cuh"
 
 template <typename Kernel>
 struct WarpgroupCore {
@@ -36,10 +36,39 @@ struct WarpgroupCore {
     PinRegisters(sums);
   }
 
-  static DEVICE void SyncPanels() {
-    FenceForTensorCores();
-    SyncWarpgroups();
+  // The copy engine's barriers lie at the end of shared memory: one for each buffer.
+  template <typename Operand>
+  static DEVICE Barrier& Filled(u32 turn) {
+    Barrier* end = reinterpret_cast<Barrier*>(SharedBytes() + Kernel::kSharedBytes);
+    return (end - (kSame<Operand, typename Kernel::K> ? 4 : 2))[turn % 2];
   }
+
+  static DEVICE void Begin() {
+    if (Kernel::K::kFeed != Feed::kTensorMap && Kernel::V::kFeed != Feed::kTensorMap) return;
+    if (Thread() < 2) {
+      Filled<typename Kernel::K>(Thread()).Initialize(1);
+      Filled<typename Kernel::V>(Thread()).Initialize(1);
+      Barrier::Publish();
+    }
+    SyncBlock();
+  }
+
+  template <typename Operand, typename Panel>
+  static DEVICE void Fill(const Kernel& kernel, Panel& panel, const Corner& corner, u32 turn) {
+    if constexpr (Operand::kFeed != Feed::kTensorMap) {
+      panel.template Fill<Kernel::kThreads>(kernel, corner);
+    } else if (Thread() == 0) {
+      RequestPanel<Operand>(kernel, panel, Filled<Operand>(turn), corner);
+    }
+  }
+
+  template <typename Operand>
+  static DEVICE void AwaitPanel(u32 turn) {
+    if constexpr (Operand::kFeed == Feed::kTensorMap) Filled<Operand>(turn).Wait(turn / 2 % 2);
+  }
+
+  static DEVICE void ShowCopies() { FenceForTensorCores(); }
+  static DEVICE void Sync() { SyncWarpgroups(); }
 
   static DEVICE bool IsSecondWarpgroup() {
     return Kernel::kThreads > kWarpgroupSize && Warpgroup() == 1;

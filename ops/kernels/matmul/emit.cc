@@ -24,12 +24,14 @@ void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& t
   const bool prefers_plain = has_copy_engine && b.is_strided &&
                              (b.outer.size % 32 != 0 || emitter.exprs()[b.value].Uses(kBatch));
   const bool interleaved = tiling.core != Core::kScalar && b.along_inner && !prefers_plain;
-  AddOperand(emitter, product.a,
-             {tiling.core, Product::LinesAlongInner(product.a), false,
-              has_copy_engine ? tiling.tile_rows : 0});
-  AddOperand(emitter, b,
-             {tiling.core, Product::LinesAlongInner(b), interleaved,
-              has_copy_engine ? tiling.tile_columns : 0});
+  const auto add = [&](const Operand& operand, int tile_outer, bool interleaves) {
+    const bool along_inner = Product::LinesAlongInner(operand);
+    const int lines = along_inner ? tile_outer : tiling.tile_inner;
+    AddOperand(emitter, operand,
+               {tiling.core, along_inner, interleaves, has_copy_engine ? lines : 0});
+  };
+  add(product.a, tiling.tile_rows, false);
+  add(b, tiling.tile_columns, interleaved);
 }
 
 // Returns the number of blocks.

@@ -57,13 +57,15 @@ std::optional<Recipe> FindRecipe(const Operand& operand, const Feeding& feeding,
                    {2, pitch, 2},
                    {4, 8 * pitch, 4},
                    {4, 2 * pitch, 4},
-                   {operand.outer.size / 32, 32 * pitch, feeding.tensor_map_outer / 32}};
+                   {operand.outer.size / 32, 32 * pitch, feeding.tensor_map_lines / 32}};
   } else {
     recipe.axes = {
         {operand.inner.size, strides.inner * size, line},
-        {operand.outer.size, pitch, feeding.lines_along_inner ? feeding.tensor_map_outer : line},
+        {operand.outer.size, pitch},
         {strides.batches, strides.batches > 1 ? strides.batch * size : Recipe::kGranularity, 1}};
     if (!feeding.lines_along_inner) std::swap(recipe.axes[0], recipe.axes[1]);
+    recipe.axes[0].tile = line;
+    recipe.axes[1].tile = feeding.tensor_map_lines;
   }
   const auto is_small = [](const Recipe::Axis& axis) { return axis.size <= Recipe::kMaxSize; };
   const auto is_aligned = [](const Recipe::Axis& axis) {
@@ -83,7 +85,7 @@ std::optional<Recipe> FindRecipe(const Operand& operand, const Feeding& feeding,
 std::optional<std::string> FeedByTensorMap(Emitter& emitter, const Operand& operand,
                                            const Feeding& feeding) {
   const std::optional<Strides> strides = FindStrides(emitter.exprs(), operand);
-  if (feeding.tensor_map_outer == 0 || !strides) return std::nullopt;
+  if (feeding.tensor_map_lines == 0 || !strides) return std::nullopt;
   const auto number = static_cast<int>(emitter.exprs()[operand.value].number);
   const Slot& slot = emitter.slot(number);
   std::optional<Recipe> recipe = FindRecipe(operand, feeding, *strides, slot);

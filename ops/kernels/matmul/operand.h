@@ -44,8 +44,8 @@ struct Feeding {
   bool lines_along_inner = true;  // In its panel.
   bool interleaved = false;
 
-  // The outer size of a panel that the copy engine may fill, or 0.
-  int tensor_map_outer = 0;
+  // The lines in each sheet of a panel that the copy engine may fill, or 0.
+  int tensor_map_lines = 0;
 };
 
 // Declares the operand's struct and hooks.

@@ -5,9 +5,8 @@
 // few, the blocks of a cluster split one tile's inner axis instead, and then share out its runs.
 #pragma once
 
-#include "ops/kernels/hopper.cuh"
 #include "ops/kernels/matmul/epilogue.cuh"
-#include "ops/kernels/matmul/panel.cuh"
+#include "ops/kernels/matmul/request.cuh"
 
 template <typename Kernel>
 class WarpgroupMatmul {
@@ -100,24 +99,6 @@ class WarpgroupMatmul {
 
   // Producing.
 
-  template <typename Operand, typename Panel>
-  DEVICE void Request(Panel& panel, Barrier& filled, const Corner& corner) const {
-    const TensorMap& map = kernel_.MapOf(Operand{});
-    const int outer = corner.outer;
-    const int inner = corner.inner;
-    filled.ArriveAndExpect(sizeof(Panel));
-    if constexpr (Operand::kInterleaved) {
-      map.CopyTile(&panel, filled, inner, 0, 0, 0, outer / 32);
-    } else {
-#pragma unroll
-      for (int sheet = 0; sheet < Panel::kSheets; ++sheet) {
-        map.CopyTile(reinterpret_cast<u8*>(&panel) + sheet * Panel::kSheetBytes, filled,
-                     (Panel::kAlongInner ? inner : outer) + sheet * Panel::kLineSize,
-                     Panel::kAlongInner ? outer : inner, Operand::kHasBatches ? corner.batch : 0);
-      }
-    }
-  }
-
   template <typename Operand>
   static constexpr bool kStartsEarly = (Operand::kFeed == Feed::kTensorMap) && Operand::kIsConstant;
 
@@ -129,8 +110,8 @@ class WarpgroupMatmul {
       const int stages = Leads() ? Min<Index>(kStages, end_step_ - first_step_) : 0;
 #pragma unroll 1
       for (int stage = 0; stage < stages; ++stage) {
-        Request<Operand>(shared_.stages[stage].*panel, shared_.filled[stage],
-                         {batch, outer, (first_step_ + stage) * kInner});
+        RequestPanel<Operand>(kernel_, shared_.stages[stage].*panel, shared_.filled[stage],
+                              {batch, outer, (first_step_ + stage) * kInner});
       }
     }
   }
@@ -140,7 +121,7 @@ class WarpgroupMatmul {
     if constexpr (Operand::kFeed != Feed::kTensorMap) {
       panel.template Fill<kWarpgroupSize>(kernel_, corner);
     } else if (Leads() && !(kStartsEarly<Operand> && is_early)) {
-      Request<Operand>(panel, filled, corner);
+      RequestPanel<Operand>(kernel_, panel, filled, corner);
     }
   }
 
