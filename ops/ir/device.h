@@ -41,6 +41,9 @@ class Device {
   // Says which function the next regions come from, so that a device can tell when its shapes vary.
   virtual void EnterFunction(int /*function*/) {}
 
+  // Says that the host has read data, which the next regions' shapes may follow.
+  virtual void ExpectChange() {}
+
   // Waits for all work so far, and reports an index that it found out of range.
   virtual absl::Status Wait() = 0;
 

@@ -298,6 +298,7 @@ absl::StatusOr<Tensor> Recorder::Read(const Value& value) {
     replayable_ = false;
     replay_.reset();
     if (!state.host) RETURN_IF_ERROR(CopyToHost(value));
+    device_.ExpectChange();
 
     // The call depends on these elements now, so what follows from them need not wait again.
     state.known = value.count() <= kMaxFolded;

@@ -26,6 +26,7 @@ class CudaDevice final : public Device {
   }
   absl::Status EndCall() override { return workspace_->EndCall(); }
   void EnterFunction(int function) override { function_ = function; }
+  void ExpectChange() override { plans_.PreferGeneral(function_); }
 
   absl::Status Wait() override {
     RETURN_IF_ERROR(workspace_->Wait());

@@ -77,11 +77,11 @@ void PlanCache::MakeKey(const std::shared_ptr<const Region>& region,
 absl::Status PlanCache::Insert(int function, absl::Span<const Tensor> inputs,
                                absl::Span<const Tensor> outputs) {
   const KernelForm form =
-      planned_functions_.contains(function) ? KernelForm::kGeneral : KernelForm::kExact;
+      general_functions_.contains(function) ? KernelForm::kGeneral : KernelForm::kExact;
   ASSIGN_OR_RETURN(Draft draft, DraftRegion(workspace_.runtime(), *key_.region,
                                             BoundaryOf(inputs, outputs), form));
   ASSIGN_OR_RETURN(PreparedRegion prepared, Prepare(workspace_, std::move(draft), inputs));
-  planned_functions_.insert(function);
+  PreferGeneral(function);
 
   Entry& entry = entries_.emplace_front(Entry{key_, std::move(prepared)});
   for (const Tensor& input : inputs) {

@@ -32,6 +32,9 @@ class PlanCache {
                                    absl::Span<const Tensor> inputs,
                                    absl::Span<const Tensor> outputs);
 
+  // For the function's plans from here on, as after its first.
+  void PreferGeneral(int function) { general_functions_.insert(function); }
+
   // Call this when the GPU has ended all work so far.
   void FreeRetired() { retired_.clear(); }
 
@@ -86,7 +89,7 @@ class PlanCache {
   absl::flat_hash_map<Key, std::list<Entry>::iterator> index_;
   int64_t launch_count_ = 0;
   std::vector<PreparedRegion> retired_;  // The GPU may still be running these.
-  absl::flat_hash_set<int> planned_functions_;
+  absl::flat_hash_set<int> general_functions_;
 
   Key key_;
   std::vector<const std::byte*> variable_inputs_;

@@ -101,6 +101,17 @@ func main(x) -> (y) {
   EXPECT_EQ(Stats(executor).kernels_compiled, 4);
 }
 
+TEST_F(Forms, ASizeFromDataStartsGeneral) {
+  vm::Executor executor =
+      Start(KernelForm::kAuto,
+            "func main(x, n) -> (y) {\n y = slice(x, 0, n)\n y = neg(y)\n return y\n}");
+  for (const int64_t size : {400, 404}) {
+    const Tensor n = MakeHostTensor(DType::kI64, {}, AsBytes<int64_t>({size}));
+    EXPECT_EQ(executor.Call(0, {MakeHostTensor(DType::kI32, {500}), n}).value()[0].count(), size);
+  }
+  EXPECT_EQ(Stats(executor).kernels_compiled, 1);
+}
+
 TEST_F(Forms, AHotShapeBecomesExactInTheBackground) {
   {
     vm::Executor executor = Start();
