@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapevm._core import Tensor
+from shapevm._jax_stock import Stock
 
 Allocator: TypeAlias = Callable[[tuple[int, ...]], Any]
 
@@ -151,6 +152,10 @@ class Jax(Library):
 
     immutable = True
 
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.stock = Stock(module)
+
     def allocator(self, dtype: str, gpu: int | None) -> Allocator | None:
         if gpu is None:
             return None
@@ -158,19 +163,13 @@ class Jax(Library):
         device = next(
             each for each in jax.local_devices(backend="gpu") if each.local_hardware_id == gpu
         )
-
-        # Compiled, it takes one dispatch where jax.numpy.zeros takes several.
-        zeros = jax.jit(
-            lambda shape: jax.numpy.zeros(shape, element),
-            static_argnums=0,
-            out_shardings=jax.sharding.SingleDeviceSharding(device),
-        )
+        take, is_wide = self.stock.take, element.itemsize == 8
 
         def allocate(shape: tuple[int, ...]) -> Any:
             # JAX may narrow a type of 64 bits, and may share a scalar's memory.
-            if not shape or jax.dtypes.canonicalize_dtype(element) != element:
+            if not shape or (is_wide and jax.dtypes.canonicalize_dtype(element) != element):
                 return None
-            return zeros(shape)
+            return take(device, element, shape)
 
         return allocate
 
