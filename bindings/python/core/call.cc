@@ -244,9 +244,10 @@ void Call::Place(size_t index, svm_view& view) {
 }
 
 std::optional<svm_view> Call::Allocate(size_t index, const svm_view& wanted) {
-  nb::object array = library_->Allocate(wanted, options_.device_outputs ? device_.ordinal : kHost);
+  const int ordinal = options_.device_outputs ? device_.ordinal : kHost;
+  nb::object array = library_->Allocate(wanted, ordinal);
   if (array.is_none()) return std::nullopt;
-  Borrowed memory = library_->Borrow(array, {.stream = options_.stream, .is_current = true});
+  Borrowed memory = library_->BorrowNew(array, wanted, ordinal, options_.stream);
   if (memory.lease.is_valid()) leases_.push_back(std::move(memory.lease));
   results_[index] = std::move(array);
   return memory.view;

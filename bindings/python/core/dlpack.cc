@@ -76,6 +76,8 @@ svm_view ToView(const nb::ndarray<nb::ro>& array) {
                                      .strides = const_cast<int64_t*>(array.stride_ptr())});
 }
 
+nb::dlpack::dtype ToDlpack(svm_dtype dtype) { return kDtypes[dtype]; }
+
 nb::object ToDlpack(const svm_view& view, nb::handle owner) {
   const std::vector<size_t> shape(view.shape, view.shape + view.rank);
   const bool on_gpu = view.memory == SVM_MEMORY_CUDA;

@@ -27,6 +27,8 @@ const ExchangeApi* ToExchangeApi(nb::handle capsule);
 svm_view ToView(const nb::dlpack::dltensor& tensor);
 svm_view ToView(const nb::ndarray<nb::ro>& array);
 
+nb::dlpack::dtype ToDlpack(svm_dtype dtype);
+
 // An object with `__dlpack__` and `__dlpack_device__`, whose capsules keep `owner` alive.
 nb::object ToDlpack(const svm_view& view, nb::handle owner);
 

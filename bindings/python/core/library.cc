@@ -2,9 +2,13 @@
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include <string>
+#include <tuple>
 #include <unordered_map>
+#include <vector>
 
 namespace shapevm::python {
 namespace {
@@ -41,6 +45,15 @@ Borrowed Import(nb::handle exported, Access access) {
   return {ToView(lease), std::move(lease)};
 }
 
+Borrowed ImportLocation(nb::handle location) {
+  const auto [address, dtype, shape, ordinal] =
+      nb::cast<std::tuple<uintptr_t, std::string, std::vector<size_t>, int>>(location);
+  nb::ndarray<nb::ro> lease(reinterpret_cast<const void*>(address), shape.size(), shape.data(),
+                            /*owner=*/nb::handle(), /*strides=*/nullptr,
+                            ToDlpack(DtypeNamed(dtype)), nb::device::cuda::value, ordinal);
+  return {ToView(lease), std::move(lease)};
+}
+
 }  // namespace
 
 Library& Library::Of(nb::handle array) {
@@ -58,6 +71,8 @@ Library::Library(nb::object adapter)
     : adapter_(std::move(adapter)),
       export_(adapter_.attr("export")),
       is_lazy_(adapter_.attr("is_lazy")),
+      locate_(adapter_.attr("locate")),
+      address_of_new_(adapter_.attr("address_of_new")),
       exchange_(ToExchangeApi(nb::object(adapter_.attr("exchange_api")))),
       has_arrays_(nb::cast<bool>(adapter_.attr("has_arrays"))),
       host_only_(nb::cast<bool>(adapter_.attr("host_only"))),
@@ -94,6 +109,11 @@ Borrowed Library::Borrow(nb::handle array, const Use& use) const {
     const svm_view view = ViewThroughExchange(array);
     if (use.is_current || view.memory == SVM_MEMORY_HOST) return {view};
   }
+  if (!locate_.is_none()) {
+    if (const nb::object location = locate_(array); !location.is_none()) {
+      return ImportLocation(location);
+    }
+  }
   Borrowed memory =
       Import(export_(array, StreamNumber(use.stream), use.access == Access::kWrite), use.access);
   if (wanted == SVM_OPEN || wanted == memory.view.dtype || this != &Numpy()) return memory;
@@ -110,6 +130,18 @@ nb::object Library::Allocate(const svm_view& wanted, int ordinal) {
     found = allocators_.emplace(key, std::move(allocator)).first;
   }
   return found->second.is_none() ? nb::none() : found->second(ShapeOf(wanted));
+}
+
+Borrowed Library::BorrowNew(nb::handle array, const svm_view& wanted, int ordinal,
+                            void* stream) const {
+  if (address_of_new_.is_none()) return Borrow(array, {.stream = stream, .is_current = true});
+  return {{.struct_size = sizeof(svm_view),
+           .data = reinterpret_cast<void*>(nb::cast<uintptr_t>(address_of_new_(array))),
+           .dtype = wanted.dtype,
+           .rank = wanted.rank,
+           .shape = wanted.shape,
+           .memory = SVM_MEMORY_CUDA,
+           .ordinal = ordinal}};
 }
 
 nb::object Library::Adopt(nb::handle tensor) const { return adapter_.attr("adopt")(tensor); }

@@ -9,6 +9,7 @@ import numpy as np
 _BATCH_ARRAYS = 32
 _BATCH_BYTES = 1 << 20
 _SHELVES = 64  # Each holds what is left of one batch.
+_DEFAULT_STREAM = 1  # As DLPack numbers it.
 
 
 class Stock:
@@ -20,7 +21,7 @@ class Stock:
         self._maker = lru_cache(None)(self._new_maker)
 
     def take(self, device: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
-        """An array with memory of its own, which JAX's queued work may still be using."""
+        """An array with memory of its own, which work on CUDA's default stream may write."""
         shelf = self._shelf(device, dtype, shape)
         while True:
             try:
@@ -34,7 +35,10 @@ class Stock:
     def _make_batch(self, device: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
         fitting = _BATCH_BYTES // max(math.prod(shape) * dtype.itemsize, 1)
         with self._jax.core.eval_context():  # The caller may be in the middle of a trace.
-            return self._maker(device)(dtype, shape, min(max(fitting, 1), _BATCH_ARRAYS))
+            batch = self._maker(device)(dtype, shape, min(max(fitting, 1), _BATCH_ARRAYS))
+        # JAX's queued work may still be using this memory. One event marks the end of it for all.
+        batch[0].__dlpack__(stream=_DEFAULT_STREAM)
+        return batch
 
     def _new_shelf(self, device: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> list[Any]:
         return []

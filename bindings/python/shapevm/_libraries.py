@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
+from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,8 +17,11 @@ from shapevm._core import Tensor
 from shapevm._jax_stock import Stock
 
 Allocator: TypeAlias = Callable[[tuple[int, ...]], Any]
+# A contiguous array on a GPU: its address, type, shape and GPU.
+Location: TypeAlias = tuple[int, str, tuple[int, ...], int]
 
 _GPU_DEVICE_TYPES = (2, 13)  # DLPack's kDLCUDA and kDLCUDAManaged.
+_TYPE_NAMES = {np.dtype(code).str: np.dtype(code).name for code in "?bhiqBHIQefd"}
 
 
 class Library:
@@ -30,6 +34,10 @@ class Library:
     # for which `is_lazy` holds: their memory is not yet their values.
     exchange_api: object = None
     is_lazy: Callable[[Any], bool] | None = None
+    # Short cuts past a slow `export`. The first gives None for an array that work may still be
+    # writing. The second is for an allocator's arrays, which must be ready for the default stream.
+    locate: Callable[[Any], Location | None] | None = None
+    address_of_new: Callable[[Any], int] | None = None
 
     def __init__(self, module: Any = None) -> None:
         self.module = module
@@ -155,6 +163,30 @@ class Jax(Library):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.stock = Stock(module)
+        self.gpus: dict[Any, int | None] = {}  # By sharding.
+        self.locate = self._locate
+        self.address_of_new = methodcaller("unsafe_buffer_pointer")
+
+    def is_on_gpu(self, array: Any) -> bool:
+        return self._gpu_of(array) is not None
+
+    def _gpu_of(self, array: Any) -> int | None:
+        try:
+            return self.gpus[array.sharding]
+        except KeyError:
+            kind, gpu = array.__dlpack_device__()
+            return self.gpus.setdefault(array.sharding, gpu if kind in _GPU_DEVICE_TYPES else None)
+
+    def _locate(self, array: Any) -> Location | None:
+        gpu = self._gpu_of(array)
+        if gpu is None or not array.is_ready():
+            return None
+        array.block_until_ready()  # It raises the error of work that failed.
+        # Only an array in row-major order and of one of NumPy's own types has this.
+        memory = getattr(array, "__cuda_array_interface__", None)
+        if memory is None or memory["typestr"] not in _TYPE_NAMES:
+            return None
+        return memory["data"][0], _TYPE_NAMES[memory["typestr"]], memory["shape"], gpu
 
     def allocator(self, dtype: str, gpu: int | None) -> Allocator | None:
         if gpu is None:
