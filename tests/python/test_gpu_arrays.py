@@ -3,6 +3,7 @@
 import gc
 import os
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -71,8 +72,10 @@ class Jax:
 
         @jax.jit
         def slow_copy(x):
-            spin = jax.lax.fori_loop(0, 10_000, lambda _, y: jax.numpy.sin(y), x[::-1] * 0 + 1)
-            return x + jax.numpy.floor(spin)
+            """Its kernels are long, so that the GPU falls behind the host that launches them."""
+            angles = jax.numpy.full(1 << 26, x[0, 1])
+            angles = jax.lax.fori_loop(0, 100, lambda _, y: jax.numpy.sin(y), angles)
+            return x + jax.numpy.floor(abs(angles).max() / 2)
 
         self.slow_copy = slow_copy
 
@@ -186,13 +189,70 @@ def test_a_second_library_is_followed_on_its_own_stream(gpu, kinds):
         assert_array_equal(first.numpy(model(a, b + 1)), 2 * VALUES + 1)
 
 
-def test_jax_is_followed_and_may_still_be_reading_a_dropped_result(gpu):
+def test_a_call_follows_the_jax_work_that_makes_its_input(gpu):
+    """After the first step nothing is compiled or allocated, either of which could hide a race."""
     model, jax = gpu.assemble(DOUBLE), Jax()
-    inputs = [jax.array(VALUES + step) for step in range(3)]
-    assert_array_equal(jax.numpy(model(jax.slow_copy(inputs[1]))), 2 * (VALUES + 1))
+    for step in range(4):
+        values = VALUES[:3, :11] + step
+        assert_array_equal(jax.numpy(model(jax.slow_copy(jax.array(values)))), 2 * values)
+
+
+@pytest.mark.parametrize("copies", [2, 1], ids=["made_singly", "made_in_pairs"])
+def test_jax_may_still_be_reading_a_dropped_result(gpu, copies):
+    model, jax, values = gpu.assemble(DOUBLE), Jax(), np.tile(VALUES, (copies, 1))
+    inputs = [jax.array(values + step) for step in range(6)]
+    jax.numpy(jax.slow_copy(model(inputs[0])))  # Compiles everything.
     results = [jax.slow_copy(model(x)) for x in inputs]
     for step, result in enumerate(results):
-        assert_array_equal(jax.numpy(result), 2 * (VALUES + step))
+        assert_array_equal(jax.numpy(result), 2 * (values + step))
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (4, 4)])
+def test_each_jax_result_has_memory_of_its_own(gpu, shape):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    results = [jax.array(np.ones(shape, np.float32))]
+    for _ in range(100):
+        results.append(model(results[-1]))
+    for step, result in enumerate(results):
+        assert_array_equal(jax.numpy(result), np.full(shape, 2.0**step, np.float32), strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_a_jax_array_is_read_in_its_own_layout(gpu, dtype, order):
+    jax, values = Jax(), VALUES[0, :15].reshape(3, 5).astype(dtype)
+    layouts = pytest.importorskip("jax.experimental.layout")
+    x = jax.array(values)
+    x = jax.module.device_put(x, layouts.Format(layouts.Layout(order), x.sharding))
+    assert x.block_until_ready().format.layout.major_to_minor == order
+    assert_array_equal(jax.numpy(gpu.assemble(DOUBLE)(x)), values + values, strict=True)
+
+
+def test_jax_arrays_may_all_be_deleted(gpu):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    model(x := jax.array(VALUES[:2, :3]))
+    for array in jax.module.live_arrays():
+        array.delete()
+    with pytest.raises(shapevm.InvalidError, match=r'input "x": .*deleted'):
+        model(x)
+    assert_array_equal(jax.numpy(model(jax.array(VALUES[:2, :3]))), 2 * VALUES[:2, :3])
+
+
+def test_a_call_during_a_jax_trace_takes_only_real_arrays(gpu):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    x = jax.array(values := VALUES[:2, :7])
+    assert_array_equal(jax.numpy(jax.module.jit(lambda y: y + model(x))(x)), 3 * values)
+    assert_array_equal(jax.numpy(model(x)), 2 * values)
+    with pytest.raises(shapevm.InvalidError, match=r'input "x": .*(?i:trace)'):
+        jax.module.jit(lambda y: model(y))(x)
+
+
+def test_spare_jax_arrays_are_bounded(gpu):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    for length in range(250_000, 250_030):  # Each shape leaves about 7 MB.
+        model(jax.array(np.ones(length, np.float32)))
+    spare = [array for array in jax.module.live_arrays() if 250_000 <= array.size < 250_030]
+    assert 64 << 20 < sum(array.nbytes for array in spare) <= 128 << 20
 
 
 def test_jax_arrays_are_not_written(gpu):

@@ -163,6 +163,7 @@ class Jax(Library):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.stock = Stock(module)
+        self.bfloat16 = numpy_dtype("bfloat16")
         self.gpus: dict[Any, int | None] = {}  # By sharding.
         self.locate = self._locate
         self.address_of_new = methodcaller("unsafe_buffer_pointer")
@@ -182,26 +183,31 @@ class Jax(Library):
         if gpu is None or not array.is_ready():
             return None
         array.block_until_ready()  # It raises the error of work that failed.
-        # Only an array in row-major order and of one of NumPy's own types has this.
-        memory = getattr(array, "__cuda_array_interface__", None)
+        if array.dtype is self.bfloat16:  # CUDA's array interface has no name for it.
+            if not self._is_row_major(array):
+                return None
+            return array.unsafe_buffer_pointer(), "bfloat16", array.shape, gpu
+        memory = getattr(array, "__cuda_array_interface__", None)  # Absent unless it is row-major.
         if memory is None or memory["typestr"] not in _TYPE_NAMES:
             return None
         return memory["data"][0], _TYPE_NAMES[memory["typestr"]], memory["shape"], gpu
+
+    @staticmethod
+    def _is_row_major(array: Any) -> bool:
+        layout = getattr(getattr(array, "format", None), "layout", None)
+        return layout is not None and layout.major_to_minor == tuple(range(array.ndim))
 
     def allocator(self, dtype: str, gpu: int | None) -> Allocator | None:
         if gpu is None:
             return None
         jax, element = self.module, numpy_dtype(dtype)
-        device = next(
-            each for each in jax.local_devices(backend="gpu") if each.local_hardware_id == gpu
-        )
         take, is_wide = self.stock.take, element.itemsize == 8
 
         def allocate(shape: tuple[int, ...]) -> Any:
             # JAX may narrow a type of 64 bits, and may share a scalar's memory.
             if not shape or (is_wide and jax.dtypes.canonicalize_dtype(element) != element):
                 return None
-            return take(device, element, shape)
+            return take((gpu, element, shape))
 
         return allocate
 
