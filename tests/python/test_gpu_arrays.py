@@ -247,12 +247,76 @@ def test_a_call_during_a_jax_trace_takes_only_real_arrays(gpu):
         jax.module.jit(lambda y: model(y))(x)
 
 
-def test_spare_jax_arrays_are_bounded(gpu):
+def test_reading_every_live_jax_array_leaves_later_results_right(gpu):
     model, jax = gpu.assemble(DOUBLE), Jax()
-    for length in range(250_000, 250_030):  # Each shape leaves about 7 MB.
+    model(x := jax.array(values := VALUES[5:7, :13]))
+    for array in jax.module.live_arrays():
+        np.asarray(array)
+    assert_array_equal(jax.numpy(model(x)), 2 * values)
+
+
+JAX_MODES = {
+    "debug_nans": lambda jax: jax.debug_nans(True),
+    "debug_infs": lambda jax: jax.debug_infs(True),
+    "disable_jit": lambda jax: jax.disable_jit(),
+    "default_device": lambda jax: jax.default_device(jax.devices("cpu")[0]),
+    "mesh": lambda jax: jax.set_mesh(jax.sharding.Mesh(jax.devices("cpu")[:1], "x")),
+}
+
+
+@pytest.mark.parametrize("mode", JAX_MODES)
+def test_jax_modes_do_not_reach_the_results(gpu, mode):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    x = jax.array(values := VALUES[5:7, : 20 + list(JAX_MODES).index(mode)])
+    with JAX_MODES[mode](jax.module):
+        inside = model(x)
+    for result in inside, model(x):
+        assert result.committed
+        assert_array_equal(jax.numpy(result), 2 * values)
+
+
+def test_jax_narrows_wide_results_unless_told_not_to(gpu):
+    model, jax = gpu.assemble(NONZERO), Jax()
+    x = jax.array(values := np.eye(3, dtype=np.float32))
+    for wide, dtype in [(True, np.int64), (False, np.int32)]:
+        with jax.module.enable_x64(wide):
+            wanted = np.array(np.nonzero(values), dtype)
+            assert_array_equal(jax.numpy(model(x)), wanted, strict=True)
+
+
+def test_jax_arrays_are_uploaded_and_mixed_with_others(gpu, streamed):
+    model, jax = gpu.assemble(ADD), Jax()
+    x = jax.array(VALUES).block_until_ready()
+    pinned = jax.module.device_put(x, x.sharding.with_memory_kind("pinned_host"))
+    assert_array_equal(model.upload(x).numpy(), VALUES)
+    assert_array_equal(jax.numpy(model(pinned.block_until_ready(), x)), 2 * VALUES)
+    with streamed.on(streamed.Stream()):
+        y = streamed.array(VALUES)
+        assert_array_equal(streamed.numpy(model(y, jax.slow_copy(x))), 2 * VALUES)
+        assert_array_equal(jax.numpy(model(x, y + 1)), 2 * VALUES + 1)
+
+
+def test_spare_jax_arrays_are_bounded_and_give_way_to_a_shape_in_use(gpu):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    lengths = range(250_000, 250_030)  # Each would leave about 7 MB.
+
+    def spare():
+        """The inputs are not committed."""
+        return [
+            each for each in jax.module.live_arrays() if each.committed and each.size in lengths
+        ]
+
+    for length in lengths:
         model(jax.array(np.ones(length, np.float32)))
-    spare = [array for array in jax.module.live_arrays() if 250_000 <= array.size < 250_030]
-    assert 64 << 20 < sum(array.nbytes for array in spare) <= 128 << 20
+    assert 0 < sum(array.nbytes for array in spare()) <= 128 << 20
+    assert lengths[-1] not in {array.size for array in spare()}
+
+    x = jax.array(np.ones(lengths[-1], np.float32))
+    left = set()
+    for _ in range(2000):
+        model(x)
+        left.add(sum(array.size == x.size for array in spare()))
+    assert left == set(range(8))
 
 
 def test_jax_arrays_are_not_written(gpu):

@@ -45,6 +45,7 @@ Borrowed Import(nb::handle exported, Access access) {
   return {ToView(lease), std::move(lease)};
 }
 
+// The lease holds the shape and the strides, and the array alone holds the memory.
 Borrowed ImportLocation(nb::handle location) {
   const auto [address, dtype, shape, ordinal] =
       nb::cast<std::tuple<uintptr_t, std::string, std::vector<size_t>, int>>(location);

@@ -50,6 +50,7 @@ class Library {
 
   // A new array for a result, or None if the library would rather Adopt a shapevm.Tensor.
   nb::object Allocate(const svm_view& wanted, int ordinal);
+  // The memory of what Allocate gave. Its view may borrow the shape of `wanted`.
   Borrowed BorrowNew(nb::handle array, const svm_view& wanted, int ordinal, void* stream) const;
   nb::object Adopt(nb::handle tensor) const;
 

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -22,39 +23,44 @@ class Stock:
     def __init__(self, jax: Any) -> None:
         self._jax = jax
         self._shelves: dict[Kind, list[Any]] = {}  # What is left of each batch, oldest first.
-        self._bytes = 0  # Of those batches when whole.
+        self._room = _STOCK_BYTES  # A shelf takes that of its whole batch.
+        self._refusals = 0
         self._lock = threading.Lock()
 
     def take(self, kind: Kind) -> Any:
         """An array with memory of its own, which work on CUDA's default stream may write."""
         try:
             array = self._shelves[kind].pop()
-            if not array.is_deleted():  # Programs free memory by deleting jax.live_arrays().
+            # A program can reach it through jax.live_arrays(). Once JAX has read it to the host,
+            # it would show that copy for ever.
+            if not array.is_deleted() and getattr(array, "_npy_value", None) is None:
                 return array
         except LookupError:
             pass
-        array, *spare = self._make_batch(kind)
-        if spare:
-            self._shelve(kind, spare)
+        shelf = self._find_room(kind)
+        array, *spare = _make(self._jax, kind, 1 if shelf is None else _batch_count(kind))
+        if shelf is not None:
+            shelf[:] = spare
         return array
 
-    def _make_batch(self, kind: Kind) -> Any:
-        gpu, dtype, shape = kind
-        with self._jax.core.eval_context():  # The caller may be in the middle of a trace.
-            batch = _maker(self._jax, gpu)(dtype, shape, _batch_count(kind))
-        # JAX's queued work may still be using this memory. One event marks the end of it for all.
-        batch[0].__dlpack__(stream=_DEFAULT_STREAM)
-        return batch
-
-    def _shelve(self, kind: Kind, arrays: list[Any]) -> None:
+    def _find_room(self, kind: Kind) -> list[Any] | None:
+        """An empty shelf for a batch, or None if one array is to be made alone."""
+        if _batch_count(kind) == 1:
+            return None
         with self._lock:
-            if self._shelves.pop(kind, None) is None:
-                self._bytes += _batch_bytes(kind)
-            self._shelves[kind] = arrays
-            while self._bytes > _STOCK_BYTES:
-                oldest = next(iter(self._shelves))
-                del self._shelves[oldest]
-                self._bytes -= _batch_bytes(oldest)
+            self._remove(kind)
+            if _batch_bytes(kind) <= self._room:
+                self._room -= _batch_bytes(kind)
+                return self._shelves.setdefault(kind, [])
+            # So seldom that calls which cycle through too many kinds waste at most an array each.
+            self._refusals += 1
+            if self._refusals % _BATCH_ARRAYS == 0:
+                self._remove(next(iter(self._shelves)))
+            return None
+
+    def _remove(self, kind: Kind) -> None:
+        if self._shelves.pop(kind, None) is not None:
+            self._room += _batch_bytes(kind)
 
 
 def _array_bytes(kind: Kind) -> int:
@@ -70,11 +76,36 @@ def _batch_bytes(kind: Kind) -> int:
     return _batch_count(kind) * _array_bytes(kind)
 
 
+def _make(jax: Any, kind: Kind, count: int) -> Any:
+    gpu, dtype, shape = kind
+    # The caller's modes would give tracers, read the arrays, or put them on other devices.
+    with (
+        jax.core.eval_context(),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.disable_jit(False),
+        _leave_mesh(jax, gpu),
+    ):
+        arrays = _maker(jax, gpu)(dtype, shape, count)
+    # JAX's queued work may still be using this memory. One event marks the end of it for all.
+    arrays[0].__dlpack__(stream=_DEFAULT_STREAM)
+    return arrays
+
+
+def _leave_mesh(jax: Any, gpu: int) -> Any:
+    if not hasattr(jax, "set_mesh") or jax.sharding.get_abstract_mesh().empty:
+        return nullcontext()
+    return jax.set_mesh(jax.sharding.Mesh([_device(jax, gpu)], "gpu"))
+
+
+def _device(jax: Any, gpu: int) -> Any:
+    return next(each for each in jax.local_devices(backend="gpu") if each.local_hardware_id == gpu)
+
+
 @cache
 def _maker(jax: Any, gpu: int) -> Any:
-    (device,) = (each for each in jax.local_devices(backend="gpu") if each.local_hardware_id == gpu)
     return jax.jit(
         lambda dtype, shape, count: [jax.numpy.empty(shape, dtype) for _ in range(count)],
         static_argnums=(0, 1, 2),
-        out_shardings=jax.sharding.SingleDeviceSharding(device),
+        out_shardings=jax.sharding.SingleDeviceSharding(_device(jax, gpu)),
     )

@@ -34,9 +34,9 @@ class Library:
     # for which `is_lazy` holds: their memory is not yet their values.
     exchange_api: object = None
     is_lazy: Callable[[Any], bool] | None = None
-    # Short cuts past a slow `export`. The first gives None for an array that work may still be
-    # writing. The second is for an allocator's arrays, which must be ready for the default stream.
+    # A short cut past a slow `export`. It gives None for an array that work may still be writing.
     locate: Callable[[Any], Location | None] | None = None
+    # Another, for the allocator's arrays, which must then be ready for the default stream.
     address_of_new: Callable[[Any], int] | None = None
 
     def __init__(self, module: Any = None) -> None:
@@ -172,11 +172,14 @@ class Jax(Library):
         return self._gpu_of(array) is not None
 
     def _gpu_of(self, array: Any) -> int | None:
+        sharding = array.sharding  # A tracer's error says that it is one.
+        if array.is_deleted():  # Before JAX 0.11, `is_ready` would crash.
+            raise ValueError("it has been deleted or donated")
         try:
-            return self.gpus[array.sharding]
+            return self.gpus[sharding]
         except KeyError:
             kind, gpu = array.__dlpack_device__()
-            return self.gpus.setdefault(array.sharding, gpu if kind in _GPU_DEVICE_TYPES else None)
+            return self.gpus.setdefault(sharding, gpu if kind in _GPU_DEVICE_TYPES else None)
 
     def _locate(self, array: Any) -> Location | None:
         gpu = self._gpu_of(array)
