@@ -302,6 +302,7 @@ def test_spare_jax_arrays_are_bounded_and_give_way_to_a_shape_in_use(gpu):
 
     def spare():
         """The inputs are not committed."""
+        gc.collect(0)  # Until then, JAX holds an array that it has lent.
         return [
             each for each in jax.module.live_arrays() if each.committed and each.size in lengths
         ]

@@ -20,20 +20,19 @@ import numpy as np
 from built import shapevm, vmrun
 
 PROGRAM = Path(__file__).resolve().parents[2] / "examples" / "add.svm"
-VALUES = np.ones((4, 4), np.float32)
 
 
-def from_c(device: str, calls: int) -> float:
-    shape = "x".join(map(str, VALUES.shape))
+def from_c(device: str, shape: str, calls: int) -> float:
     flags = ["--shape", f"a={shape}", "--shape", f"b={shape}", "--repeat", str(calls)]
     times: list[float] = [vmrun(PROGRAM, *flags, device=device)["device_us"] for _ in range(3)]
     return statistics.median(times)
 
 
-def from_python(model: shapevm.Model, make: Callable[[Any], Any], calls: int) -> float:
+def from_python(model: shapevm.Model, make: Callable[[Any], Any], shape: str, calls: int) -> float:
     """Microseconds a call, back to back, in the median of several rounds."""
-    a, b = make(VALUES), make(VALUES)
-    if float(model(a, b).sum()) != 2 * VALUES.size:
+    values = np.ones([int(size) for size in shape.split("x")], np.float32)
+    a, b = make(values), make(values)
+    if float(model(a, b).sum()) != 2 * values.size:
         raise SystemExit("the sum is wrong")
     rounds = []
     for _ in range(9):
@@ -59,12 +58,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", action="append", help="repeatable; default: cpu and any GPU")
     parser.add_argument("--calls", type=int, default=2000, help="in each round")
+    parser.add_argument("--shape", default="4x4", help="of the inputs and the result")
     options = parser.parse_args()
     print("| Device | Arrays | From C, us | From Python, us | Added, us |\n|---|---|---|---|---|")
     for device in options.device or sorted({"cpu", shapevm.Runtime().device}):
-        model, base = shapevm.load(PROGRAM, device), from_c(device, options.calls)
+        model, base = shapevm.load(PROGRAM, device), from_c(device, options.shape, options.calls)
         for name, make in libraries(device):
-            ours = from_python(model, make, options.calls)
+            ours = from_python(model, make, options.shape, options.calls)
             print(
                 f"| {device} | {name} | {base:.1f} | {ours:.1f} | {ours - base:.1f} |", flush=True
             )
