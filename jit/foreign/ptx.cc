@@ -109,10 +109,13 @@ bool Escapes(const std::string& variable, const std::vector<Words>& body) {
 
 absl::StatusOr<KernelSignature> ReadSignature(absl::string_view ptx, absl::string_view symbol) {
   const std::string opening = absl::StrCat(".entry ", symbol, "(");
+  size_t start = ptx.rfind(opening);
   // It may also stand in a declaration, which comes first, or in a comment of inline assembly.
   std::string uncommented;
-  if (ptx.find(opening) != ptx.rfind(opening)) ptx = uncommented = Simplified(ptx);
-  const size_t start = ptx.rfind(opening);
+  if (start != ptx.find(opening)) {
+    ptx = uncommented = Simplified(ptx);
+    start = ptx.rfind(opening);
+  }
   if (start == absl::string_view::npos) {
     return absl::InternalError(absl::StrCat("NVRTC's PTX has no kernel \"", symbol, "\""));
   }
