@@ -95,7 +95,7 @@ class Assembler {
  public:
   explicit Assembler(absl::string_view text) : lexer_(text) {}
 
-  absl::StatusOr<std::shared_ptr<const Module>> Run() && {
+  absl::StatusOr<std::shared_ptr<const Module>> Run(const ConstantFinder& find) && {
     while (lexer_.current().kind != Token::kEnd) {
       if (lexer_.Accept("func")) {
         RETURN_IF_ERROR(ParseFunction());
@@ -106,6 +106,7 @@ class Assembler {
       }
     }
     if (program_.functions.empty()) return lexer_.Expected("'func'");
+    if (find) RETURN_IF_ERROR(FindConstants(find));
     RETURN_IF_ERROR(ResolveGlobals());
     return Module::Create(std::move(program_), [&](Site site) {
       return positions_[site.function][site.instruction - Site::kSignature].ToString();
@@ -326,6 +327,21 @@ class Assembler {
     return absl::OkStatus();
   }
 
+  absl::Status FindConstants(const ConstantFinder& find) {
+    for (const Token& name : constants_.Undefined()) {
+      absl::StatusOr<std::optional<Tensor>> found = find(name.text);
+      if (!found.ok()) {
+        return ErrorAt(name.position, "constant ", Quote(name.text), ": ",
+                       found.status().message());
+      }
+      std::optional<Tensor>& constant = *found;
+      if (!constant) continue;
+      RETURN_IF_ERROR(constants_.Define(name, static_cast<int>(program_.constants.size())));
+      program_.constants.push_back(*std::move(constant));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status ResolveGlobals() {
     RETURN_IF_ERROR(functions_.CheckDefined());
     RETURN_IF_ERROR(constants_.CheckDefined());
@@ -359,8 +375,9 @@ bool IsAssembly(absl::string_view text) {
   return lexer.current().Is("func") || lexer.current().Is("const");
 }
 
-absl::StatusOr<std::shared_ptr<const Module>> Assemble(absl::string_view text) {
-  return Assembler(text).Run();
+absl::StatusOr<std::shared_ptr<const Module>> Assemble(absl::string_view text,
+                                                       const ConstantFinder& find) {
+  return Assembler(text).Run(find);
 }
 
 }  // namespace shapevm::vm

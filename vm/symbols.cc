@@ -68,6 +68,14 @@ int Symbols::AddUnnamed(int value) {
   return size() - 1;
 }
 
+std::vector<Token> Symbols::Undefined() const {
+  std::vector<Token> names;
+  for (const Symbol& symbol : symbols_) {
+    if (!symbol.defined) names.push_back(symbol.first_mention);
+  }
+  return names;
+}
+
 absl::Status Symbols::CheckDefined() const {
   const auto missing = std::ranges::find(symbols_, false, &Symbol::defined);
   if (missing == symbols_.end()) return absl::OkStatus();

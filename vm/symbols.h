@@ -33,6 +33,9 @@ class Symbols {
   // A number that no name has.
   int AddUnnamed(int value = 0);
 
+  // The first mention of each name that was used and never defined.
+  std::vector<Token> Undefined() const;
+
   // Fails for the first name that was used and never defined.
   absl::Status CheckDefined() const;
 

@@ -4,6 +4,9 @@
 
 #include "bindings/c/boundary.h"
 #include "bindings/c/load.h"
+#include "bindings/c/tensor.h"
+#include "ops/ir/host_tensor.h"
+#include "vm/assembly.h"
 #include "vm/bytecode.h"
 
 namespace shapevm::c {
@@ -22,6 +25,13 @@ const vm::Parameter& Unwrap(const svm_parameter* parameter) {
 const vm::Dimension* FindDimension(const svm_parameter* parameter, int32_t axis) {
   const auto& shape = Unwrap(parameter).shape;
   return shape && axis >= 0 && axis < shape->size() ? &(*shape)[axis] : nullptr;
+}
+
+absl::StatusOr<Tensor> CopyAsConstant(const svm_view& view) {
+  ASSIGN_OR_RETURN(const auto wrapped, WrapView(view, nullptr, nullptr));
+  const Tensor& tensor = wrapped->tensor;
+  if (tensor.buffer->on_device) return Invalid("it is on a GPU; copy it to the host");
+  return vm::MakeConstant(tensor.dtype, tensor.shape(), SharedBytes::Own(RowMajorBytes(tensor)));
 }
 
 }  // namespace
@@ -54,6 +64,21 @@ svm_error* svm_module_load_memory(const void* bytes, size_t size, const svm_modu
     std::optional<std::string> path;
     if (given.path != nullptr) path = given.path;
     ASSIGN_OR_RETURN(auto loaded, LoadModule(shared, path));
+    *module = new svm_module{std::move(loaded)};
+    return absl::OkStatus();
+  });
+}
+
+svm_error* svm_module_assemble(const char* text, size_t size, svm_constant_callback find,
+                               void* context, svm_module** module) {
+  return Guard([&]() -> absl::Status {
+    RETURN_IF_ERROR(Require({{"text", text, size}, {"module", module}}));
+    const auto copy = [&](const std::string& name) -> absl::StatusOr<std::optional<Tensor>> {
+      svm_view view = {.struct_size = sizeof view};
+      if (find == nullptr || !find(context, name.c_str(), &view)) return std::nullopt;
+      return CopyAsConstant(view);
+    };
+    ASSIGN_OR_RETURN(auto loaded, vm::Assemble({text, size}, copy));
     *module = new svm_module{std::move(loaded)};
     return absl::OkStatus();
   });

@@ -157,6 +157,15 @@ SVM_API svm_error* svm_module_load_memory(const void* bytes, size_t size,
                                           const svm_module_options* options, svm_module** module);
 SVM_API void svm_module_destroy(svm_module* module);
 
+// Fills `view` with the host memory of the constant `$name`, or returns false if there is none.
+// That memory, and the view's arrays, are read before the next call.
+typedef bool (*svm_constant_callback)(void* context, const char* name, svm_view* view);
+
+// Loads assembly whose weights are not in its text. It asks `find` for each constant that the text
+// uses and does not define, and copies it.
+SVM_API svm_error* svm_module_assemble(const char* text, size_t size, svm_constant_callback find,
+                                       void* context, svm_module** module);
+
 // Writes the module, with its weights, as bytecode. `path` may be the file that it came from.
 SVM_API svm_error* svm_module_save(const svm_module* module, const char* path);
 

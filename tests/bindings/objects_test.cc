@@ -38,6 +38,28 @@ TEST(Module, ListsFunctionsAndParameters) {
   EXPECT_STREQ(svm_parameter_size_name(svm_function_input(first, 0), 1), "n");
 }
 
+TEST(Module, AsksTheCallerForTheConstantsThatAssemblyLacks) {
+  const auto find = [](void* context, const char* name, svm_view* view) {
+    static constexpr int64_t kShape[] = {2};
+    *view = {sizeof *view, context, SVM_FLOAT32, 1, kShape};
+    return name == "w"s;
+  };
+  const auto assemble = [&](const std::string& text, void* data) -> std::string {
+    svm_module* module = nullptr;
+    svm_error* error = svm_module_assemble(text.data(), text.size(), find, data, &module);
+    std::string message = error == nullptr ? "" : svm_error_message(error);
+    svm_error_destroy(error);
+    svm_module_destroy(module);
+    return message;
+  };
+  float weights[] = {1, 2};
+  EXPECT_EQ(assemble("func main() -> (y) { return $w }", weights), "");
+  EXPECT_THAT(assemble("func main() -> (y) { return $other }", weights),
+              testing::HasSubstr("unknown constant \"other\""));
+  EXPECT_THAT(assemble("func main() -> (y) { return $w }", nullptr),
+              testing::HasSubstr("constant \"w\": data is NULL"));
+}
+
 TEST(Module, SaysWhatAFileIsWhenItIsNoModel) {
   const std::pair<std::string, const char*> cases[] = {
       {"", "an empty file"},

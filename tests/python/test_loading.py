@@ -108,3 +108,15 @@ def test_the_newest_nvrtc_wheel_that_the_driver_can_use_is_found(
         )
         monkeypatch.setattr(ctypes, "CDLL", lambda _: SimpleNamespace(cuDriverGetVersion=report))
     assert _nvrtc.find_wheel("absent") == (str(files[chosen]) if chosen else None)
+
+
+def test_assembly_copies_the_constants_that_it_is_given():
+    text = "func main(x) -> (y) {\n y = matmul(x, $w)\n return y\n}"
+    weights = np.arange(6, dtype=np.float32).reshape(3, 2)
+    model = shapevm.assemble(text, "cpu", constants={"w": weights.T})
+    weights[:] = 0
+    assert model(np.float32([1, 10])).tolist() == [10, 32, 54]
+    with pytest.raises(shapevm.InvalidError, match='unknown constant "w"'):
+        shapevm.assemble(text, "cpu")
+    with pytest.raises(TypeError, match="expected booleans, integers or floats"):
+        shapevm.assemble(text, "cpu", constants={"w": np.array(["text"])})

@@ -108,7 +108,9 @@ Borrowed Library::Borrow(nb::handle array, const Use& use) const {
   }
   if (exchange_ != nullptr && (is_lazy_.is_none() || !nb::cast<bool>(is_lazy_(array)))) {
     const svm_view view = ViewThroughExchange(array);
-    if (use.is_current || view.memory == SVM_MEMORY_HOST) return {view};
+    const bool is_aligned =
+        reinterpret_cast<uintptr_t>(view.data) % svm_dtype_size(view.dtype) == 0;
+    if (is_aligned && (use.is_current || view.memory == SVM_MEMORY_HOST)) return {view};
   }
   if (!locate_.is_none()) {
     if (const nb::object location = locate_(array); !location.is_none()) {

@@ -7,10 +7,12 @@
 
 #include <array>
 #include <cstdlib>
+#include <exception>
 #include <memory>
 #include <new>
 
 #include "bindings/python/core/executor.h"
+#include "bindings/python/core/library.h"
 
 namespace shapevm::python {
 namespace {
@@ -64,6 +66,33 @@ Module LoadFile(const nb::bytes& path) {
 Module LoadBytes(const nb::bytes& data, const nb::bytes& path) {
   const svm_module_options options = {.struct_size = sizeof options, .path = OrNull(path)};
   return {Create<svm_module>(svm_module_load_memory, data.data(), data.size(), &options)};
+}
+
+// `find` gives the array for a constant's name, or None.
+Module Assemble(const nb::bytes& text, const nb::callable& find) {
+  struct Search {
+    const nb::callable& find;
+    nb::object array;
+    Borrowed memory;
+    std::exception_ptr failure;
+  } search{find};
+  const auto lend = [](void* context, const char* name, svm_view* view) {
+    auto& [find, array, memory, failure] = *static_cast<Search*>(context);
+    try {
+      if (failure || (array = find(Text(name))).is_none()) return false;
+      memory = Library::Of(array).Borrow(array, {});
+      *view = memory.view;
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    return !failure;
+  };
+  svm_module* module = nullptr;
+  Owned<svm_error> error(svm_module_assemble(text.c_str(), text.size(), lend, &search, &module));
+  Owned<svm_module> owned(module);
+  if (search.failure) std::rethrow_exception(search.failure);
+  Check(error.release());
+  return {std::move(owned)};
 }
 
 // A size is a number, the name of an open one, or None.
@@ -139,6 +168,7 @@ void Define(nb::module_& core) {
   nb::class_<Module>(core, "Module")
       .def_static("load_file", LoadFile)
       .def_static("load_bytes", LoadBytes)
+      .def_static("assemble", Assemble)
       .def("function_names", FunctionNames)
       .def("inputs", Parameters<svm_function_input>)
       .def("outputs", Parameters<svm_function_output>)

@@ -121,6 +121,10 @@ class Torch(Library):
         if writable and array.is_neg():
             raise TypeError("a negated view cannot be written")
         array = array.detach().resolve_neg()
+        if array.data_ptr() % array.element_size():  # As in a checkpoint that is mapped.
+            if writable:
+                raise TypeError("it is not aligned to its elements, so it cannot be written")
+            array = array.clone()
         if array.is_cuda and stream != (self.current_stream(array.device.index) or 1):
             return super().export(array, stream, writable)
         return self.module.utils.dlpack.to_dlpack(array)

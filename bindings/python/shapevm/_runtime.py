@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict
 
 from shapevm import _core, _nvrtc
 from shapevm._errors import InvalidError
@@ -82,9 +82,15 @@ class Runtime:
             raise TypeError(f"expected a path or a model's bytes, got {type(source).__name__}")
         return Model(Instance(self._runtime, module, memory_limit))
 
-    def assemble(self, text: str, *, memory_limit: int = 0) -> Model:
-        """Loads a program from its assembly."""
-        return self.load(text.encode(), memory_limit=memory_limit)
+    def assemble(
+        self, text: str, *, constants: Mapping[str, Any] | None = None, memory_limit: int = 0
+    ) -> Model:
+        """Loads a program from its assembly.
+
+        `constants` has host arrays for the `$names` that the text does not define. They are copied.
+        """
+        module = _core.Module.assemble(text.encode(), ({} if constants is None else constants).get)
+        return Model(Instance(self._runtime, module, memory_limit))
 
     def __repr__(self) -> str:
         return f"<shapevm.Runtime on {self.device}>"
@@ -103,10 +109,15 @@ def load(
 
 
 def assemble(
-    text: str, device: str = "auto", *, memory_limit: int = 0, **options: Unpack[Options]
+    text: str,
+    device: str = "auto",
+    *,
+    constants: Mapping[str, Any] | None = None,
+    memory_limit: int = 0,
+    **options: Unpack[Options],
 ) -> Model:
     """Loads a program from its assembly, onto a runtime of its own."""
-    return Runtime(device, **options).assemble(text, memory_limit=memory_limit)
+    return Runtime(device, **options).assemble(text, constants=constants, memory_limit=memory_limit)
 
 
 def _choose(option: str, word: str | None, words: tuple[str, ...]) -> int:
