@@ -1,5 +1,6 @@
 #include "ops/ir/op_call.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -64,7 +65,10 @@ Array OpCall::ScalarOperand(absl::string_view name) {
 std::vector<Array> OpCall::AllOperands() {
   std::vector<Array> arrays;
   arrays.reserve(operands_.size());
-  for (const Object& object : operands_) arrays.push_back(AsArray(op_.operands.names[0], &object));
+  const auto& names = op_.operands.names;
+  for (const Object& object : operands_) {
+    arrays.push_back(AsArray(names[std::min(arrays.size(), names.size() - 1)], &object));
+  }
   return arrays;
 }
 

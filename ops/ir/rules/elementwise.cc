@@ -1,5 +1,6 @@
 // Ops on one element at a time: arithmetic, comparisons and casts.
 
+#include <string>
 #include <vector>
 
 #include "absl/strings/escaping.h"
@@ -63,8 +64,17 @@ void RequireRule(OpCall& call) {
   const Array condition = call.Operand("condition");
   const Dims holds = call.ReadInts(
       Reduce(Combiner::kMin, Cast(condition, DType::kBool), Sequence(0, condition.rank())));
-  if (holds == Dims{0}) return call.Fail(absl::Utf8SafeCHexEscape(call.String("message")));
-  call.Return(condition);
+  if (holds != Dims{0}) return call.Return(condition);
+  const std::string numbers = call.Has("numbers") ? " " + ToString(call.ReadInts("numbers")) : "";
+  call.Fail(absl::Utf8SafeCHexEscape(call.String("message")), numbers);
+}
+
+void ExpectRule(OpCall& call) {
+  const Shape shape = call.ReadInts("shape");
+  const Array x = call.Operand("x");
+  if (x.dtype() == call.Type("type") && x.shape() == shape) return call.Return(x);
+  call.Fail("expected ", LongName(call.Type("type")), ToString(shape), ", got ",
+            LongName(x.dtype()), ToString(x.shape()));
 }
 
 void SignRule(OpCall& call) {
@@ -168,8 +178,12 @@ std::vector<Op> ElementwiseOps() {
       {"opaque", "x", "y", {}, Family::kHost,
        "x as data, even if the host knows it. Steps of a loop that counts so share one plan.",
        OpaqueRule},
-      {"require", "condition", "y", {Required("message", AttributeKind::kString)}, Family::kHost,
-       "The condition, if all of it holds; else the call fails with the message.", RequireRule},
+      {"require", "condition, numbers?", "y", {Required("message", AttributeKind::kString)},
+       Family::kHost,
+       "The condition, if all of it holds; else the call fails with the message and the numbers.",
+       RequireRule},
+      {"expect", "x, shape", "y", {Required("type", AttributeKind::kType)}, Family::kHost,
+       "x, if it has this shape and type; else the call fails.", ExpectRule},
       OfOne("neg", UnaryRule<kNeg>, "-x."),
       OfOne("abs", UnaryRule<kAbs>, "The absolute value."),
       OfOne("sign", SignRule, "-1, 0 or 1; NaN stays NaN."),

@@ -1,5 +1,7 @@
 // Ops that read or write at positions that come from data.
 
+#include <algorithm>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -98,6 +100,53 @@ void GatherNdRule(OpCall& call) {
   call.Return(Gather(x, selection.indices, selection.shape));
 }
 
+// NumPy's advanced indexing, with one of `given` for each of the attribute's axes.
+Selection SelectByArrays(OpCall& call, const Array& x, absl::Span<const Array> given) {
+  const Dims axes = call.Ints("axes");
+  call.CheckLength("axes", std::ssize(axes), std::ssize(given));
+  if (call.failed()) return {};
+  if (axes.empty() || axes.front() < 0 || axes.back() >= x.rank() ||
+      std::ranges::adjacent_find(axes, std::greater_equal()) != axes.end()) {
+    call.Fail("axes: expected ascending axes of shape ", ToString(x.shape()), ", got ",
+              ToString(axes));
+    return {};
+  }
+  Shape chosen;
+  for (const Array& index : given) {
+    if (!IsInteger(index.dtype())) {
+      call.Fail("indices: expected integers, got ", LongName(index.dtype()));
+    }
+    chosen = BroadcastShapes(call, chosen, index.shape());
+  }
+
+  const bool are_neighbors = axes.back() - axes.front() + 1 == std::ssize(axes);
+  const int64_t first = are_neighbors ? axes.front() : 0;
+  const int64_t last = first + std::ssize(chosen);
+  Selection selection{.shape = Without(x.shape(), axes), .unique = ElementCount(chosen) == 1};
+  selection.shape.insert(selection.shape.begin() + first, chosen.begin(), chosen.end());
+  if (!IsValidShape(selection.shape)) {
+    call.Fail("the indices select the shape ", ToString(selection.shape), ", which is too large");
+    return {};
+  }
+  const int64_t rank = std::ssize(selection.shape);
+  for (const int64_t axis : Without(Sequence(0, rank), Sequence(first, last))) {
+    selection.indices.push_back(Coordinate(call, selection.shape, axis));
+  }
+  for (size_t i = 0; i < axes.size(); ++i) {
+    selection.indices.insert(selection.indices.begin() + axes[i],
+                             PlaceAt(Cast(given[i], DType::kI64), last - given[i].rank(), rank));
+  }
+  return selection;
+}
+
+void IndexRule(OpCall& call) {
+  const std::vector<Array> operands = call.AllOperands();
+  const Array& x = operands[0];
+  const Selection selection = SelectByArrays(call, x, absl::MakeSpan(operands).subspan(1));
+  if (call.failed()) return;
+  call.Return(Gather(x, selection.indices, selection.shape));
+}
+
 // The mean of each element and its updates. Integers round down.
 Array ScatterMean(const Array& x, absl::Span<const Array> indices, const Array& updates) {
   CheckSameType(x, updates);
@@ -120,8 +169,8 @@ Array ScatterMean(const Array& x, absl::Span<const Array> indices, const Array& 
   return Cast(quotients + (remainders - Mod(remainders, divisor)) / divisor, x.dtype());
 }
 
-void ScatterUpdates(OpCall& call, const Array& x, const Selection& selection) {
-  const Array updates = call.Operand("updates");
+void ScatterUpdates(OpCall& call, const Array& x, const Selection& selection,
+                    const Array& updates) {
   if (updates.shape() != selection.shape) {
     return call.Fail("updates: expected shape ", ToString(selection.shape), ", got ",
                      ToString(updates.shape()));
@@ -147,12 +196,21 @@ void ScatterElementsRule(OpCall& call) {
   Selection selection{Coordinates(call, indices.shape(), x.rank()), indices.shape(),
                       indices.size(axis) == 1};
   selection.indices[axis] = indices;
-  ScatterUpdates(call, x, selection);
+  ScatterUpdates(call, x, selection, call.Operand("updates"));
 }
 
 void ScatterNdRule(OpCall& call) {
   const Array x = call.Operand("x", 1);
-  ScatterUpdates(call, x, SelectByTuples(x, call.IndexOperand("indices", 1), /*batch=*/0));
+  ScatterUpdates(call, x, SelectByTuples(x, call.IndexOperand("indices", 1), /*batch=*/0),
+                 call.Operand("updates"));
+}
+
+void IndexPutRule(OpCall& call) {
+  const std::vector<Array> operands = call.AllOperands();
+  const Array& x = operands[0];
+  const Selection selection = SelectByArrays(call, x, absl::MakeSpan(operands).subspan(2));
+  if (call.failed()) return;
+  ScatterUpdates(call, x, selection, BroadcastTo(operands[1], selection.shape));
 }
 
 void TensorScatterRule(OpCall& call) {
@@ -226,6 +284,7 @@ void NonzeroRule(OpCall& call) {
 std::vector<Op> IndexingOps() {
   const AttributeSpec combine =
       Choice("combine", {"replace", "sum", "product", "min", "max", "mean"});
+  const AttributeSpec axes = Required("axes", AttributeKind::kInts);
   // clang-format off
   return {
       {"gather", "x, indices", "y", {Int("axis", 0)}, Family::kMap,
@@ -234,10 +293,15 @@ std::vector<Op> IndexingOps() {
        "One element of x for each index, as NumPy's `take_along_axis`.", GatherElementsRule},
       {"gather_nd", "x, indices", "y", {Int("batch_axes", 0)}, Family::kMap,
        "The slices of x at the coordinates that the last axis of `indices` holds.", GatherNdRule},
+      {"index", "x, indices...", "y", {axes}, Family::kMap,
+       "NumPy's advanced indexing, with a tensor of indices for each of the ascending `axes`.",
+       IndexRule},
       {"scatter_elements", "x, indices, updates", "y", {Int("axis", 0), combine}, Family::kScatter,
        "x, updated where `gather_elements` would read.", ScatterElementsRule},
       {"scatter_nd", "x, indices, updates", "y", {combine}, Family::kScatter,
        "x, updated where `gather_nd` would read.", ScatterNdRule},
+      {"index_put", "x, updates, indices...", "y", {axes, combine}, Family::kScatter,
+       "x, updated where `index` would read. The updates broadcast.", IndexPutRule},
       {"tensor_scatter", "cache, update, positions?", "y",
        {Int("axis", -2), Choice("mode", {"linear", "circular"})}, Family::kScatter,
        "The cache, with the update written along `axis` from each batch entry's position.",

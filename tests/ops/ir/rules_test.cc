@@ -112,6 +112,7 @@ TEST(RulesTest, Elementwise) {
       {"cast_like", "f32[2] 2.7 -300 | i8[0]", "i8[2] 2 -128"},
       {"bitcast to=i32", "f32[] 1", "i32[] 1065353216"},
       {"require message=no", "bool[2] 1 1", "bool[2] 1 1"},
+      {"expect type=i8", "i8[2] 3 4 | i64[1] 2", "i8[2] 3 4"},
   });
 }
 
@@ -192,6 +193,11 @@ TEST(RulesTest, Indexing) {
       {"gather_elements axis=1", "i8[2,3] | i64[2,1] 2 -3", "i8[2,1] 2 3"},
       {"gather_nd", "i8[2,2,2] | i64[2,2] 0 1 1 0", "i8[2,2] 2 3 4 5"},
       {"gather_nd batch_axes=1", "i8[2,2,2] | i32[2,1] 1 0", "i8[2,2] 2 3 4 5"},
+      {"index axes=[1]", "i8[2,3] | i32[2] -1 0", "i8[2,2] 2 0 5 3"},
+      {"index axes=[1,2]", "i8[2,2,2] | i64[2,1] 1 0 | i64[1] 1", "i8[2,2,1] 3 1 7 5"},
+      {"index axes=[0,2]", "i8[2,3,2] | i64[2] 1 0 | i64[] 1", "i8[2,3] 7 9 11 1 3 5"},
+      {"index_put axes=[1]", "i8[2,3] | i8[2,1] 8 9 | i64[2] 0 2", "i8[2,3] 8 1 8 9 4 9"},
+      {"index_put axes=[0] combine=sum", "i8[3] | i8[] 5 | i64[3] 1 1 -1", "i8[3] 0 11 7"},
       {"scatter_elements combine=sum", "i8[3] | i64[3] 1 1 -1 | i8[3] 5 6 7", "i8[3] 0 12 9"},
       {"scatter_elements combine=sum", "bool[2] 0 1 | i64[2] | bool[2] 1 1", "bool[2] 1 1"},
       {"scatter_elements combine=mean", "i8[2] 127 -1 | i64[2] | i8[2] 125 -2", "i8[2] 126 -2"},
@@ -429,6 +435,10 @@ TEST(RulesTest, ErrorsNameTheCause) {
       {"sqrt", "i32[2]", "expected floats, got int32"},
       {"where", "f32[] | f32[] | f32[]", "condition: expected bool, got float32"},
       {"require message=no", "bool[2] 1 0", "require: no"},
+      {"require message=sizes", "bool[] 0 | i64[2] 4 5", "require: sizes [4,5]"},
+      {"expect type=i8", "i8[2] | i64[2] 2 1", "expected int8[2,1], got int8[2]"},
+      {"expect type=f32", "f16[2] | i64[1] 2", "expected float32[2], got float16[2]"},
+      {"index axes=[1,0]", "i8[2,2] | i64[] | i64[]", "axes: expected ascending axes"},
       {"softmax axis=2", "f32[2,2]", "axis 2 is out of range for rank 2"},
       {"reduce_sum", "f32[2,2] | i64[2] 1 -1", "axes: axis 1 is there twice"},
       {"argmax", "f32[0]", "an axis of size 0 has no smallest or largest element"},
