@@ -4,6 +4,7 @@ import copy
 import gc
 import os
 import sys
+import weakref
 
 import pytest
 import tomllib
@@ -65,6 +66,7 @@ CHANGES = {
     "new parameter": lambda module, x: setattr(module[0], "bias", nn.Parameter(-module[0].bias)),
     "state dict": lambda module, x: module.load_state_dict(network(x.device).state_dict()),
     "statistics": lambda module, x: (module.train()(x), module.eval()),
+    "foreach on data": lambda module, x: torch._foreach_neg_([module[0].weight.data]),
     "foreach": lambda module, x: torch._foreach_mul_(list(module.parameters()), 2),
     "fused optimizer": train_one_step,
 }
@@ -76,28 +78,79 @@ def test_no_change_to_a_weight_goes_unnoticed(place, runs):
     for name, module in modules.items():
         before = function(module, x)
         assert_close(before, module(x))
-        assert len(runs[-1].inputs) == 1
+        assert len(runs[-1].inputs) == 9
         CHANGES[name](module, x)
         assert not torch.allclose(module(x), before), name
         assert_close({name: function(module, x)}, {name: module(x)})
+    assert len(set(runs)) == 1
 
 
-def test_each_instance_keeps_its_own_frozen_weights(place, runs):
+def test_freezing_takes_a_snapshot_of_each_instance(place, runs):
     x, modules = torch.randn(3, 4, device=place), [network(place), network(place)]
-    functions = [compiled(module) for module in modules]
-    for _ in range(3):
-        for module, function in zip(modules, functions, strict=True):
-            assert_close(function(x), module(x))
-            module[0].weight.data_ptr()  # This looks like a write, but changes nothing.
-    assert len(set(runs)) == 2
-
-
-def test_a_graph_that_saw_a_change_does_not_hide_it_from_another(place):
-    x, module = torch.randn(3, 4, device=place), network(place)
-    first, second = compiled(lambda x: module(x)), compiled(lambda x: -module(x))
+    functions = [compiled(module, freeze=True) for module in modules]
+    wanted = [module(x) for module in modules]
     for _ in range(2):
-        assert_close((first(x), -second(x)), (module(x), module(x)))
-        module[2].weight.data.neg_()
+        assert_close([function(x) for function in functions], wanted)
+        modules[0][0].weight.neg_()
+    assert (len(set(runs)), len(runs[0].inputs)) == (2, 1)
+
+
+def test_a_snapshot_goes_with_its_weights(runs):
+    x, function = torch.randn(3, 4), compiled(lambda module, x: module(x), freeze=True)
+    function(network("cpu"), x)  # Dynamo may keep the first.
+    for _ in range(3):
+        module = network("cpu")
+        assert_close(function(module, x), module(x))
+        snapshot = weakref.ref(runs.pop())
+        del module
+        gc.collect()
+        assert snapshot() is None
+
+
+def test_freezing_leaves_arguments_and_written_buffers_open():
+    x, ours = torch.randn(5, 4), network("cpu").train()
+    torch._dynamo.mark_static_address(x)
+    theirs, function = copy.deepcopy(ours), compiled(ours, freeze=True)
+    for _ in range(2):
+        assert_close((function(x), ours.state_dict()), (theirs(x), theirs.state_dict()))
+        x.exp_()
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_weights_that_are_not_aligned(freeze):
+    x, module = torch.randn(2, 4), nn.Linear(4, 3)
+    mapped = torch.frombuffer(bytearray(64), dtype=torch.float32, offset=2, count=12).view(3, 4)
+    module.weight = nn.Parameter(mapped.copy_(module.weight))
+    assert_close(compiled(module, freeze=freeze)(x), module(x))
+    assert_close(shapevm.from_torch(module, x, device="cpu")(x), module(x))
+    wanted = mapped + 1
+    compiled(lambda x: x.add_(1), freeze=freeze)(mapped)
+    assert_close(mapped, wanted)
+
+
+def test_a_write_through_dropout_that_drops_nothing():
+    def function(x):
+        y = x + 1
+        nn.functional.dropout(y, training=False).mul_(3)
+        nn.functional.dropout(y, 0.0).sub_(1)
+        return y
+
+    x = torch.randn(5)
+    assert_close(compiled(function)(x), function(x))
+    assert_close(shapevm.from_torch(function, x, device="cpu")(x), function(x))
+
+
+def test_attention_by_each_of_pytorchs_kernels(place):
+    def function(q, k, v, mask):
+        attend = nn.functional.scaled_dot_product_attention
+        return attend(q, k, v, mask), attend(q, k, v, is_causal=True), attend(q[0], k[0], v[0])
+
+    shapes = [(2, 2, 5, 8), (2, 2, 7, 8), (2, 2, 7, 8)]
+    operands = [torch.randn(shape, device=place).half() for shape in shapes]
+    mask = torch.ones(5, 7, device=place).triu(1) > 0
+    wanted = function(*(x.float() for x in operands), mask)
+    got = compiled(function)(*operands, mask)
+    assert_close([x.float() for x in got], list(wanted), atol=2**-9, rtol=2**-9)
 
 
 def test_a_weight_that_moves_within_its_storage():
@@ -106,30 +159,6 @@ def test_a_weight_that_moves_within_its_storage():
     for index in (0, 0, 1):
         module.weight.data = flat[index]
         assert_close(function(x), module(x))
-
-
-def test_a_restless_weight_is_an_input_until_it_settles(runs):
-    x, module = torch.randn(3, 4), network("cpu")
-    function = compiled(module)
-    for _ in range(8):
-        module[2].bias.add_(1)
-        assert_close(function(x), module(x))
-    assert len(set(runs)) == 3
-    assert len(runs[-1].inputs) == 2
-    for _ in range(1100):
-        function(x)
-    assert len(runs[-1].inputs) == 1
-    assert_close(function(x), module(x))
-
-
-def test_short_lived_modules_share_one_model(runs):
-    x, function = torch.randn(3, 4), compiled(lambda module, x: module(x))
-    for _ in range(8):
-        module = network("cpu")
-        assert_close(function(module, x), module(x))
-        del module
-        gc.collect(1)
-    assert runs[-1] is runs[-2]
 
 
 def test_weights_in_inference_mode_or_in_numpy():
@@ -230,12 +259,13 @@ def with_gradients(x):
         return x * WEIGHT
 
 
-def overlapping(x):
-    return x[0], x[:, 0]
+def test_a_written_input_that_overlaps_another():
+    def function(a, b):
+        return a.add_(1) * b
 
-
-def write_first(a, b):
-    return a.add_(1) * b
+    ours, x, y = compiled(function, strict=False), torch.eye(2), torch.eye(2)
+    for pick in (lambda x: (x[0], x[:, 0]), lambda x: (x[0], x[1]), lambda x: (x[0], x[0])):
+        assert_close((ours(*pick(x)), x), (function(*pick(y)), y))
 
 
 WEIGHT = torch.ones(2, requires_grad=True)
@@ -245,10 +275,9 @@ WEIGHT = torch.ones(2, requires_grad=True)
     ("function", "arguments", "reason"),
     [
         (with_gradients, lambda x: [x], "it needs gradients"),
-        (lambda x: torch.linalg.eigvalsh(x), lambda x: [x], "cannot translate to ONNX"),
+        (lambda x: torch.linalg.eigvalsh(x), lambda x: [x], "lacks the operator aten._linalg_eigh"),
         (lambda x: torch.rand_like(x) * 0, lambda x: [x], "it draws random numbers"),
         (lambda x: x + 2, lambda x: [torch.complex(x, x).conj().imag], "a negated view"),
-        (write_first, overlapping, ""),
     ],
 )
 def test_a_graph_that_is_left_to_pytorch_is_named_once(caplog, function, arguments, reason):
@@ -264,8 +293,8 @@ def test_a_graph_that_is_left_to_pytorch_is_named_once(caplog, function, argumen
 
 def test_options_are_checked_and_obeyed(runs):
     x, module = torch.randn(3, 4), network("cpu")
-    assert_close(compiled(module, freeze=False)(x), module(x))
-    assert len(runs[0].inputs) == 9
+    assert_close(compiled(module, freeze=True)(x), module(x))
+    assert len(runs[0].inputs) == 1
     with pytest.raises(Exception, match=r'ShapeVM has no option "frozen"; it has .*freeze'):
         compiled(module, strict=False, frozen=False)(x)
     with pytest.raises(Exception, match=r"ShapeVM cannot run .*: it needs gradients"):
@@ -277,7 +306,8 @@ def test_an_index_out_of_range_is_an_error(place):
     function = compiled(module, strict=False)
     with pytest.raises(shapevm.OutOfRangeError):
         function(good + 1)
-        function(good)  # On a GPU, the error comes a call late.
+        good.cpu()  # On a GPU, the first call after the kernel has run raises the error.
+        function(good)
     assert_close(function(good), module(good))
 
 

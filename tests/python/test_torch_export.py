@@ -65,7 +65,7 @@ def test_adaptive_pools(place):
     check(results, place, torch.randn(2, 3, 7, 8))
 
 
-def test_what_the_exporter_alone_gets_wrong(place):
+def test_splits_copies_and_small_numbers(place):
     def results(x):
         filled = x.clone()
         filled[:, 1:3] = x[0, :2]
@@ -152,7 +152,9 @@ def test_trees_keywords_and_dynamic_shapes(place):
         assert got.pop("label") == wanted.pop("label")
         assert_close(got, wanted)
 
-    with pytest.raises(shapevm.InvalidError, match=r"pair_a.shape\[0\] must be at most 9"):
+    with pytest.raises(
+        shapevm.InvalidError, match=r"pair_a.shape\[0\] must be at most 9, got \[10\]"
+    ):
         model(*arguments(10)[0], **kwargs)
     with pytest.raises(shapevm.InvalidError, match='"times": the model was traced for 2, got 3'):
         model(*args, bias=kwargs["bias"], times=3)
@@ -173,8 +175,116 @@ def test_a_shape_that_takes_another_branch_is_refused(tmp_path, saved):
         program = torch.export.load(tmp_path / "branch.pt2")
     model = shapevm.from_torch(program, device="cpu")
     assert model(torch.ones(6)).tolist() == [2] * 6
-    with pytest.raises(shapevm.InvalidError, match=r"but the inputs have sizes \[5\]"):
-        model(torch.ones(5))
+    model.save(tmp_path / "branch.bc")
+    for each in (model, shapevm.load(tmp_path / "branch.bc", "cpu")):
+        with pytest.raises(
+            shapevm.InvalidError, match=r"tracing assumed .* x.shape\[0\] got \[5\]"
+        ):
+            each(torch.ones(5))
+
+
+def test_a_saved_model_checks_its_ranges_and_derived_sizes(tmp_path):
+    half = Dim("half", min=3, max=8)
+    shapes = ({0: 2 * half}, {0: half + 1})
+    examples = (torch.ones(8), torch.ones(5))
+    model = shapevm.from_torch(
+        lambda x, y: x.view(2, -1) + y[1:], examples, dynamic_shapes=shapes, device="cpu"
+    )
+    model.save(tmp_path / "model.bc")
+    saved = shapevm.load(tmp_path / "model.bc", "cpu")
+    assert saved(torch.ones(6), torch.arange(4.0)).tolist() == [[2, 3, 4]] * 2
+    for sizes, words in {(4, 3): "at least 6", (18, 10): "at most 16", (8, 4): "must be"}.items():
+        with pytest.raises(shapevm.InvalidError, match=words):
+            saved(*map(torch.ones, sizes))
+
+
+def test_types_and_formulas_are_pytorchs(place):
+    def results(x, n):
+        return {
+            "sum of halves": x.half().sum(-1),
+            "logaddexp": torch.logaddexp(x + 100, x + 101),
+            "floor of large integers": torch.div(n, n.flip(0) % 7 + 1, rounding_mode="floor"),
+            "log2 of powers": torch.log2(2.0 ** torch.arange(40.0, device=place).double()).long(),
+            "float range": torch.arange(0, 2.1, 0.3, device=place),
+            "norm": x.norm(keepdim=True),
+            "conv3d": F.conv3d(x.view(1, 1, 2, 3, 4), x[:2, :4].reshape(1, 1, 2, 2, 2).round()),
+            "nearest": F.interpolate(x.view(1, 1, 24)[..., :14], size=46),
+            "antialiased": F.interpolate(x[None, None], None, 0.6, "bicubic", antialias=True),
+            "strided view": x.t().as_strided([2, 2], [3, 1], 1),
+            "label smoothing": F.cross_entropy(x, n[:4] % 6, label_smoothing=0.2),
+        }
+
+    integers = torch.tensor([2**40 + 7, -(2**33) - 1, 16777217, 5])
+    check(results, place, torch.randint(-8, 8, (4, 6)) / 4, integers)
+
+
+def test_complex_numbers_within_a_graph(place):
+    def results(x, phase):
+        turned = torch.view_as_complex(x.view(4, 8, 2)) * torch.polar(torch.ones_like(phase), phase)
+        window = torch.hann_window(8, device=place)
+        spectrum = torch.stft(x, 8, 2, window=window, return_complex=True)
+        filtered = torch.fft.irfft(torch.fft.rfft(x, norm="ortho").conj()[:, :5] / (2 + 1j), 16)
+        return torch.view_as_real(turned), spectrum.abs(), filtered
+
+    check(results, place, torch.randn(4, 16), torch.randn(8))
+
+
+def test_sizes_that_come_from_data(place):
+    def results(x, n):
+        chosen, count = x[x > 0], n.sum().item()
+        torch._check(count >= 0)
+        y = x.clone()
+        y[x < 0] = 7
+        return chosen * 2, chosen.shape[0], x.nonzero(), x.new_ones(count), y, n.unique()
+
+    model = shapevm.from_torch(results, (torch.randn(3, 4), torch.tensor([1, 2])), device=place)
+    for n in ([3, 3], [0, 0], [5, 1]):
+        x, n = torch.randn(3, 4), torch.tensor(n)
+        assert_close(model(x, n), results(x, n))
+    with pytest.raises(shapevm.InvalidError, match=">= 0"):
+        model(x, -n)
+
+
+def test_branches_and_loops(place):
+    def results(x):
+        chosen = torch.cond(x.sum() > 0, lambda x: x.sin(), lambda x: x * x.shape[0], [x])
+        start = (torch.zeros((), dtype=torch.int64), x)
+        steps = torch.while_loop(
+            lambda i, x: x.abs().max() < 50, lambda i, x: (i + 1, x * 2), start
+        )
+        return chosen, *steps
+
+    shapes = ({0: Dim.DYNAMIC},)
+    model = shapevm.from_torch(results, torch.ones(3), dynamic_shapes=shapes, device=place)
+    for x in (torch.tensor([1.0, 2.0]), -torch.arange(5.0), torch.full([4], 60.0)):
+        count = max(0, int((50 / x.abs().max()).log2().ceil()))
+        wanted = x.sin() if x.sum() > 0 else x * len(x), torch.tensor(count), x * 2**count
+        assert_close(model(x), wanted)
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN"])
+def test_recurrent_layers(place, kind):
+    layers = getattr(torch.nn, kind)(
+        3, 4, 2, batch_first=kind == "GRU", bidirectional=kind != "RNN"
+    )
+    x = torch.randn(5, 2, 3)
+    assert_close(shapevm.from_torch(layers.eval(), x, device=place)(x), layers(x))
+
+
+def test_a_negative_index_is_refused_where_pytorch_refuses_it():
+    table, last = torch.randn(3, 2), torch.tensor([-1])
+    assert_close(shapevm.from_torch(lambda i: table[i], last, device="cpu")(last), table[2:])
+    with pytest.raises(shapevm.OutOfRangeError):
+        shapevm.from_torch(lambda i: F.embedding(i, table), last, device="cpu")(last)
+
+
+def test_a_lowering_that_strays_from_the_trace_fails_the_call(monkeypatch):
+    from shapevm.torch._lowerings.table import LOWERINGS
+
+    x = torch.ones(1, 3)
+    monkeypatch.setitem(LOWERINGS, "aten::neg", lambda call, x: x.select(0, 0))
+    with pytest.raises(shapevm.InvalidError, match=r"aten.neg.*float32\[1,3\], got float32\[3\]"):
+        shapevm.from_torch(lambda x: -x + x, x, device="cpu")(x)
 
 
 class Counter(torch.nn.Module):
@@ -213,13 +323,14 @@ def test_the_saved_file_needs_neither_pytorch_nor_the_module(tmp_path, vmrun_cpu
     [
         (torch.nn.Dropout(), r"dropout is random; call \.eval\(\)"),
         (torch.nn.LSTM(2, 2, num_layers=2, dropout=0.5), "dropout is random"),
-        (lambda x: torch.linalg.eigvalsh(x), "cannot translate to ONNX: the exporter lacks .*eig"),
+        (lambda x: torch.linalg.eigvalsh(x), "lacks the operator aten._linalg_eigh"),
         (lambda x: torch.rand_like(x), "draws random numbers"),
         (lambda x: x + torch.randn(2), "draws random numbers"),
         (lambda x: x.bernoulli(), "draws random numbers"),
         (lambda x: x.multinomial(1, replacement=True), "draws random numbers"),
         (lambda x: torch.cond(x.sum() > 0, F.dropout, torch.sin, [x]), "dropout is random"),
-        (lambda x: x.t().as_strided([2], [1]), "as_strided needs a contiguous tensor"),
+        (lambda x: torch.fft.fft(x), "complex inputs and results"),
+        (lambda x: x.to(torch.float8_e5m2).float(), "no type for torch.float8_e5m2"),
     ],
 )
 def test_what_cannot_run_is_refused(function, message):

@@ -103,7 +103,8 @@ def latency_us(function, inputs):
 
 
 @pytest.mark.parametrize("build", [resnet, bert])
-def test_a_whole_model_under_torch_compile(build, monkeypatch):
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_whole_model_under_torch_compile(build, freeze, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     module, make_inputs = build()
     module = module.eval().half()
@@ -115,9 +116,10 @@ def test_a_whole_model_under_torch_compile(build, monkeypatch):
             assert got[name].dtype == torch.float16
             assert (got[name] - wanted).norm() <= 2 * (module(**inputs)[name] - wanted).norm(), name
 
+    torch.compiler.reset()
     inputs = make_inputs()
     before, state = module(**inputs), cuda_state()
-    backend, options = shapevm.torch.backend, {"strict": True}
+    backend, options = shapevm.torch.backend, {"strict": True, "freeze": freeze}
     function = torch.compile(module, backend=backend, fullgraph=True, options=options)
     models, run = [], shapevm.Model.run
     with monkeypatch.context() as patch:
@@ -126,8 +128,8 @@ def test_a_whole_model_under_torch_compile(build, monkeypatch):
         )
         check(function(**inputs), inputs)
         check(function(**inputs), inputs)
-    assert models[0] is models[1], "PyTorch's own run must not thaw the weights"
-    assert len(models[0].inputs) == len(inputs)
+    assert models[0] is models[1]
+    assert (len(models[0].inputs) == len(inputs)) == freeze
     assert cuda_state() == state
 
     # The inputs arrive late on the side stream, so that work on any other stream reads zeros.
@@ -150,4 +152,4 @@ def test_a_whole_model_under_torch_compile(build, monkeypatch):
     check(ahead(**inputs), inputs)
     peers = {"torch.compile with ShapeVM": function, "from_torch": ahead, "eager": module}
     times = ", ".join(f"{name} {latency_us(each, inputs):.0f} us" for name, each in peers.items())
-    print(f"\n{build.__name__}, {models[0].stats().launches} launches: {times}")
+    print(f"\n{build.__name__}, {freeze=}, {models[0].stats().launches} launches: {times}")

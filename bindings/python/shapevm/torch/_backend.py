@@ -8,27 +8,23 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import RestartAnalysis
+from torch.utils import _pytree as pytree
 
 import shapevm
-from shapevm.torch._calls import run
-from shapevm.torch._capture import capture, check, find_gpu
-from shapevm.torch._guards import expression
-from shapevm.torch._results import Results, example
-from shapevm.torch._translation import root_cause
-from shapevm.torch._weights import Freezer, select
+from shapevm.torch._compiled import CompiledGraph, FrozenGraph
+from shapevm.torch._decompositions import alias_idle_dropout, decompositions
+from shapevm.torch._exported import root_cause
 
 _LOG = logging.getLogger("shapevm.torch")
-
-# Only a wait reports an index that was out of range on the GPU, and the user has no model to wait
-# on. A prime, so that modules that take turns are all reached.
-_CALLS_PER_WAIT = 61
 
 
 @dataclass(frozen=True)
 class _Settings:
     runtime_options: tuple[tuple[str, Any], ...]
     device: str = "cpu"  # For a graph whose tensors are all on the host.
-    freeze: bool = True
+    freeze: bool = False
     strict: bool = False
     memory_limit: int = 0
 
@@ -74,65 +70,80 @@ def _leave(module: torch.fx.GraphModule, error: Exception, settings: _Settings) 
     _notice(place, reason)
 
 
-def _is_weight(node: torch.fx.Node) -> bool:
-    """Dynamo marks a module's parameters and buffers."""
-    is_marked = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-    return bool(is_marked) and all(expression(size).is_number for size in example(node).shape)
+def _tensors(node: torch.fx.Node) -> list[torch.Tensor]:
+    """The fake tensors that Dynamo traced for a node."""
+    leaves = pytree.tree_leaves(node.meta.get("example_value"))
+    return [x for x in leaves if isinstance(x, torch.Tensor)]
 
 
-class _Graph:
-    """One graph of Dynamo's, on ShapeVM until a call fails there that PyTorch can serve."""
+def _refuse_gradients(*_: object) -> None:
+    raise shapevm.UnsupportedError("it needs gradients; call it under torch.no_grad()")
 
-    def __init__(
-        self,
-        module: torch.fx.GraphModule,
-        inputs: Sequence[Any],
-        runtime: shapevm.Runtime,
-        settings: _Settings,
-    ) -> None:
-        self._module, self._settings = module, settings
-        self._on_gpu, self._calls = find_gpu(module.graph) is not None, 0
-        self._results = Results(module.graph)
-        translation, positions = capture(module, inputs, self._results)
-        self._arguments = select(positions)
-        self._state = tuple(translation.state.values())
 
-        names = [each.name for each in translation.onnx_model.graph.input]
-        mutated = [names.index(name) for name in translation.mutated]
-        self._mutated = select(mutated)
-        placeholders = module.graph.find_nodes(op="placeholder")
-        weights = {i: inputs[at] for i, at in enumerate(positions) if _is_weight(placeholders[at])}
-        weights |= dict(enumerate(self._state, len(positions)))
-        weights = {i: x for i, x in weights.items() if settings.freeze and i not in mutated}
-        self._freezer: Freezer | None = None
-        if translation.onnx_model.graph.output:  # Else it only takes views, which runs no kernel.
-            self._freezer = Freezer(translation, runtime, weights, settings.memory_limit)
+def _check(graph: torch.fx.Graph, inputs: Sequence[Any]) -> None:
+    """Raises UnsupportedError if the graph does more than compute plain tensors."""
+    for node in graph.nodes:
+        if node.op != "placeholder" and any(x.grad_fn is not None for x in _tensors(node)):
+            _refuse_gradients()
+    for node in graph.output_node().all_input_nodes:
+        made = [x for x in _tensors(node) if node.op != "placeholder" and x._base is None]
+        if any(x.requires_grad for x in made):
+            raise shapevm.UnsupportedError("it returns a tensor that asks for gradients")
+    for x in inputs:
+        is_plain = type(x) in (torch.Tensor, torch.nn.Parameter) and x.layout == torch.strided
+        if not is_plain and not isinstance(x, int | torch.SymInt):
+            raise shapevm.UnsupportedError(f"an input is a {type(x).__name__}, not a dense tensor")
+        if is_plain and x.is_neg():  # The graph may write it, which a call cannot.
+            raise shapevm.UnsupportedError("an input is a negated view; call resolve_neg() on it")
 
-    def __call__(self, *args: Any) -> Any:
-        if self._freezer is None:
-            return self._module.forward(*args)
+
+def _find_gpu(graph: torch.fx.Graph) -> str | None:
+    """The GPU that the graph's tensors are on, if any."""
+    devices = {x.device for node in graph.nodes for x in _tensors(node) if not x.is_cpu}
+    if len(devices) > 1 or any(device.type != "cuda" for device in devices):
+        raise shapevm.UnsupportedError(f"it has tensors on {', '.join(sorted(map(str, devices)))}")
+    return str(devices.pop()) if devices else None
+
+
+def _weight_ids(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> set[int]:
+    """The parameters and buffers. Dynamo names an input after the path by which it was reached."""
+    given = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+    weights = [x for node, x in given if re.search("_(parameters|buffers)_", node.name)]
+    return set(map(id, [*weights, *module.parameters(), *module.buffers()]))
+
+
+def _compile(
+    module: torch.fx.GraphModule,
+    inputs: Sequence[Any],
+    runtime: shapevm.Runtime,
+    settings: _Settings,
+) -> Callable[..., Any]:
+    def lower(graph: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
+        if settings.freeze:
+            return FrozenGraph(graph, runtime, settings.memory_limit, _weight_ids(module, inputs))
+        return CompiledGraph(graph, runtime, settings.memory_limit)
+
+    alias_idle_dropout(module)
+    compiled: Callable[..., Any] = aot_autograd(
+        fw_compiler=_refuse_gradients,
+        inference_compiler=lower,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, inputs)
+
+    def call(*args: Any) -> Any:
+        """On ShapeVM, until a call fails there that PyTorch can serve."""
+        nonlocal compiled
         try:
-            return self._run(self._freezer, args)
+            return compiled(*args)
         except shapevm.OutOfRangeError:
             raise  # PyTorch would end the process's use of CUDA over it.
-        except (shapevm.Error, OSError) as error:  # The weights' file may not fit.
-            _leave(self._module, error, self._settings)
-        self._freezer = None
-        return self._module.forward(*args)
+        except shapevm.Error as error:
+            _leave(module, error, settings)
+        compiled = module.forward
+        return compiled(*args)
 
-    def _run(self, freezer: Freezer, args: Sequence[Any]) -> Any:
-        layout = self._results.layout(args)
-        operands = (*self._arguments(args), *self._state)
-        out, mutated = layout.allocate(), self._mutated(operands)
-        self._calls += 1
-        looks_back = self._on_gpu and (self._calls < 8 or self._calls % _CALLS_PER_WAIT == 0)
-
-        def launch(model: shapevm.Model, inputs: Sequence[Any]) -> Sequence[Any]:
-            if looks_back and not torch.cuda.is_current_stream_capturing():
-                model.wait()
-            return run(model, inputs, out, mutated)
-
-        return layout.assemble(args, freezer.run(operands, launch))
+    return call
 
 
 def backend(
@@ -148,21 +159,23 @@ def backend(
     `mode` means nothing here. The options are those of a Runtime, and:
 
     device        Where to run graphs whose tensors are all on the host. Default: "cpu".
-    freeze        Whether to copy the weights into constants, which is faster. Default: True.
+    freeze        Copy the weights in the first call, and miss later writes. Default: False.
     strict        Raise UnsupportedError rather than leave a graph to PyTorch. Default: False.
     memory_limit  In bytes, for each graph. Default: none.
     """
     settings = _Settings.parse(options or {})
     forward: Callable[..., Any] = module.forward
     try:
-        check(module.graph, inputs)
-        device = find_gpu(module.graph) or str(settings.device)
+        _check(module.graph, inputs)
+        device = _find_gpu(module.graph) or str(settings.device)
         runtime = _runtime(device, settings.runtime_options)
     except (shapevm.UnsupportedError, shapevm.UnavailableError) as error:  # Not a bad option.
         _leave(module, error, settings)
         return forward
     try:
-        return _Graph(module, inputs, runtime, settings).__call__
-    except Exception as error:  # torch.export raises whatever the code that it traces does.
+        return _compile(module, inputs, runtime, settings)
+    except RestartAnalysis:  # Dynamo traces the code again, with a float fixed.
+        raise
+    except Exception as error:  # AOTAutograd raises whatever the code that it traces does.
         _leave(module, error, settings)
         return forward

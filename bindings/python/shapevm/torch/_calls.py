@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 import shapevm
-from shapevm.torch._marks import unmark
 
 
 def run(
@@ -16,11 +15,12 @@ def run(
     if not mutated:
         return model.run(inputs, out=out)
 
-    ties = [x if x.is_contiguous() else None for x in mutated]
+    ties = [
+        x if x.is_contiguous() and x.data_ptr() % x.element_size() == 0 else None for x in mutated
+    ]
     for x, tie in zip(mutated, ties, strict=True):
-        if tie is not None:
-            unmark(x)
-        elif sum(_share_memory(x, other) for other in inputs) > 1:  # ShapeVM checks only ties.
+        # ShapeVM checks only ties.
+        if tie is None and sum(_share_memory(x, other) for other in inputs) > 1:
             raise shapevm.InvalidError("an input that is written shares memory with another")
     results = model.run(inputs, out=[*out, *ties])
     for x, tie, value in zip(mutated, ties, results[len(out) :], strict=True):

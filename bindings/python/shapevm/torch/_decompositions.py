@@ -1,62 +1,74 @@
-"""ATen operators that are better spelled in other ATen operators than as the exporter has them."""
+"""Has PyTorch reduce a graph to the operators that ShapeVM lowers."""
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
-from itertools import accumulate, pairwise
+import copy
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 
+from shapevm.torch._lowerings import has_lowering
 from shapevm.torch._transformer import encoder_layer, multi_head_attention
 
 aten = torch.ops.aten
 
-# The exporter's own ONNX for these is wrong in some case, which PyTorch's decomposition is not.
-_BY_PYTORCH = [
-    # It uses the running statistics even in training.
-    aten._native_batch_norm_legit.default,
-    aten._native_batch_norm_legit.no_stats,
-    aten._native_batch_norm_legit_functional.default,
-    aten.native_batch_norm.default,
-    # It converts to `dtype` last rather than first.
-    aten.log_softmax.int,
-    aten.softmax.int,
-]
+# PyTorch always decomposes its composite operators, except in an export, which may keep some whole.
+_WHOLE = (
+    aten.gru.input,
+    aten.linear.default,
+    aten.lstm.input,
+    aten.rnn_relu.input,
+    aten.rnn_tanh.input,
+    aten.scaled_dot_product_attention.default,
+)
 
 
-# The exporter splits into an ONNX sequence, where plain slices will do.
-def _split_with_sizes(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
-    return [aten.slice(x, dim, *ends) for ends in pairwise(accumulate(sizes, initial=0))]
-
-
-def _split(x: torch.Tensor, size: int, dim: int = 0) -> list[torch.Tensor]:
-    count = max(int((x.shape[dim] + size - 1) // size), 1) if size else 1
-    return _split_with_sizes(x, [size] * count, dim)
-
-
-def _unbind(x: torch.Tensor, dim: int = 0) -> list[torch.Tensor]:
-    return [x.select(dim, index) for index in range(x.shape[dim])]
-
-
-def _with_exact_number(operation: Any, x: Any, number: Any, **options: Any) -> Any:
-    """PyTorch keeps a Python number in f32, where the exporter would round it to the half type."""
-    halves = (torch.float16, torch.bfloat16)
-    if getattr(x, "dtype", None) not in halves or isinstance(number, torch.Tensor):
-        return NotImplemented
-    return operation(x.float(), number, **options).to(x.dtype)
+def _is_wanted(operator: Any) -> bool:
+    if not isinstance(operator, torch._ops.OpOverload) or operator.namespace != "aten":
+        return False
+    # A refusal can name what is random, but not what that is made of.
+    is_random = torch.Tag.nondeterministic_seeded in operator.tags and "rrelu" not in str(operator)
+    is_kept = is_random or has_lowering(operator) or operator._schema.is_mutable
+    return not is_kept and not operator._can_decompose()
 
 
 @cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    composite, others = torch.export.default_decompositions(), torch._decomp.decomposition_table
-    arithmetic = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
     return {
-        **{op: composite[op] if op in composite else others[op] for op in _BY_PYTORCH},
-        **{op: partial(_with_exact_number, op) for op in arithmetic},
+        **{
+            operator: rule for operator, rule in decomposition_table.items() if _is_wanted(operator)
+        },
         aten._native_multi_head_attention.default: multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: encoder_layer,
-        aten.split.Tensor: _split,
-        aten.split_with_sizes.default: _split_with_sizes,
-        aten.unbind.int: _unbind,
-        aten.unsafe_split.Tensor: _split,
     }
+
+
+@cache
+def _for_export() -> dict[Any, Callable[..., Any]]:
+    defaults = torch.export.default_decompositions().materialize()
+    composite = {
+        op: rule for op, rule in defaults.items() if op._can_decompose() and op not in _WHOLE
+    }
+    return composite | decompositions()
+
+
+def alias_idle_dropout(root: torch.fx.GraphModule) -> None:
+    """Dropout that drops nothing gives its input itself, which the graph may go on to write.
+    PyTorch 2.11 traces it as a copy."""
+    dropouts = (torch.nn.functional.dropout, torch.dropout, aten.dropout.default)
+    for module in root.modules():  # With the bodies of its control flow.
+        if not isinstance(module, torch.fx.GraphModule):
+            continue
+        for node in [node for node in module.graph.nodes if node.target in dropouts]:
+            given = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
+            if given.get("p") == 0 or False in (given.get("training"), given.get("train")):
+                node.target, node.args, node.kwargs = aten.alias.default, (given["input"],), {}
+        module.recompile()
+
+
+def decompose(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
+    program = copy.copy(program)
+    program._graph_module = copy.deepcopy(program.graph_module)  # It holds no weights.
+    alias_idle_dropout(program.graph_module)
+    return program.run_decompositions(dict(_for_export()))

@@ -1,7 +1,6 @@
 """from_torch: a module or an exported program as a model that is called as the module is."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,55 +9,40 @@ from torch.utils import _pytree as pytree
 
 import shapevm
 from shapevm.torch._calls import run
-from shapevm.torch._guards import conditions, sizes_of
-from shapevm.torch._translation import Translation, translate
+from shapevm.torch._exported import Interface, translate
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-_MAX_CHECKED_SHAPES = 4096
 
 
 class TorchModel(shapevm.Model):
     """A model that takes and returns the nested arguments and results of the module that it came
     from. `run`, `inputs`, `outputs` and the file of `save` have them flat."""
 
-    def __init__(
-        self,
-        model: shapevm.Model,
-        translation: Translation,
-        saved_guards: Callable[..., None] | None,
-    ) -> None:
+    def __init__(self, model: shapevm.Model, interface: Interface) -> None:
         super().__init__(model)
-        self._translation = translation
-        self._state = list(translation.state.values())
-        self._saved_guards = saved_guards
-        self._checked: set[tuple[Any, ...]] = set()
+        self._interface = interface
+        self._state = list(interface.state.values())
 
         names = [parameter.name for parameter in model.inputs]
-        self._mutated = [names.index(name) for name in translation.mutated]
+        self._mutated = [names.index(name) for name in interface.mutated]
         self._out = [None] * (len(model.outputs) - len(self._mutated))
 
-        traced = translation.arguments.values()
+        traced = interface.arguments.values()
         self._constants = {i: x for i, x in enumerate(traced) if isinstance(x, ConstantArgument)}
-        self._is_dynamic = any(
-            isinstance(size, torch.SymInt) for x in traced for size in sizes_of(x)
-        )
         # The trees themselves, with each leaf replaced by its number.
-        self._in_spec, self._out_spec = translation.call_spec
+        self._in_spec, self._out_spec = interface.call_spec
         args, kwargs = pytree.tree_unflatten(range(len(traced)), self._in_spec)
         self._keywords = list(kwargs)
         self._flat_arity = len(args) if args == tuple(range(len(traced))) and not kwargs else None
-        self._returns_arrays = all(isinstance(x, torch.Tensor) for x in translation.results)
+        self._returns_arrays = all(isinstance(x, torch.Tensor) for x in interface.results)
         self._returns_leaf = self._out_spec.is_leaf()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_flat = len(args) == self._flat_arity and not kwargs
-        leaves = inputs = args if is_flat else self._flatten(args, kwargs)
+        inputs = args if is_flat else self._flatten(args, kwargs)
         if self._constants:
-            inputs = self._drop_constants(leaves)
-        if self._is_dynamic:  # Else ShapeVM knows the shapes, and checks them.
-            self._check_sizes(leaves, inputs)
+            inputs = self._drop_constants(inputs)
         if self._state:
             inputs = (*inputs, *self._state)
 
@@ -72,7 +56,7 @@ class TorchModel(shapevm.Model):
             kwargs = {name: kwargs[name] for name in self._keywords}
         leaves, spec = pytree.tree_flatten((args, kwargs))
         if spec != self._in_spec:
-            expected = self._in_spec.unflatten(self._translation.arguments)
+            expected = self._in_spec.unflatten(self._interface.arguments)
             got = spec.unflatten(type(leaf).__name__ for leaf in leaves)
             raise TypeError(f"expected the (args, kwargs) of the example, {expected}, got {got}")
         return tuple(leaves)
@@ -86,27 +70,10 @@ class TorchModel(shapevm.Model):
                 )
         return tuple(leaf for index, leaf in enumerate(leaves) if index not in self._constants)
 
-    def _check_sizes(self, leaves: Sequence[Any], inputs: Sequence[Any]) -> None:
-        key = tuple([getattr(x, "shape", x) for x in inputs])
-        if key in self._checked:
-            return
-        try:
-            for holds, words in conditions(self._translation, inputs):
-                if not holds:
-                    raise AssertionError(words)
-            if self._saved_guards:
-                self._saved_guards(*leaves)
-        except AssertionError as error:
-            shapes = ", ".join(str(list(sizes_of(x))) for x in inputs)
-            raise shapevm.InvalidError(f"{error}, but the inputs have sizes {shapes}") from None
-        if len(self._checked) == _MAX_CHECKED_SHAPES:
-            self._checked.clear()
-        self._checked.add(key)
-
     def _with_numbers(self, arrays: Sequence[Any]) -> list[Any]:
         """The results as the module has them: with its constants, and its sizes as numbers."""
         remaining, results = iter(arrays), []
-        for traced in self._translation.results:
+        for traced in self._interface.results:
             if isinstance(traced, ConstantArgument):
                 results.append(traced.value)
             elif not isinstance(traced, torch.Tensor):
@@ -152,15 +119,9 @@ def from_torch(
             program = torch.export.export(
                 module, args, dict(example_kwargs or {}), dynamic_shapes=dynamic_shapes
             )
-    translation = translate(program)
+    translated, interface, weights = translate(program)
 
-    tensors = [*translation.arguments.values(), *translation.state.values()]
+    tensors = [*interface.arguments.values(), *interface.state.values(), *weights.values()]
     gpus = [str(x.device) for x in tensors if isinstance(x, torch.Tensor) and x.is_cuda]
     runtime = shapevm.Runtime(gpus[0] if gpus and device == "auto" else str(device), **options)
-
-    written = {n: x for n, x in translation.state.items() if n in translation.mutated}
-    weights = {n: x for n, x in translation.state.items() if n not in written}
-    loaded, _ = translation.load(runtime, weights, memory_limit=memory_limit)
-    # A program that was read from a file has its guards only as code.
-    guards = getattr(program.module(), "_guards_fn", None) if program._guards_code else None
-    return TorchModel(loaded, replace(translation, state=written), guards)
+    return TorchModel(translated.load(runtime, weights, memory_limit), interface)

@@ -1,4 +1,4 @@
-"""Gives a Dynamo graph's results the strides, the aliasing and the numbers that PyTorch would."""
+"""Gives a compiled graph's results the strides, the aliasing and the numbers that PyTorch would."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -6,54 +6,14 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils import _pytree as pytree
 
 import shapevm
-from shapevm.torch._guards import expression, sizes_of
+from shapevm.torch._memory import memory_order, owner, traced
+from shapevm.torch._symbols import expression, sizes_of
 
 _MAX_LAYOUTS = 1024
-
-
-def example(node: Node) -> Any:
-    """A node's value as Dynamo traced it: fake tensors and symbolic numbers."""
-    return node.meta.get("example_value")
-
-
-def tensors_of(node: Node) -> list[torch.Tensor]:
-    return [x for x in pytree.tree_leaves(example(node)) if isinstance(x, torch.Tensor)]
-
-
-def _owner(node: Node) -> Node:
-    """The node that first held a tensor's memory: an input, or the operator that allocated it."""
-    tensor, owner = example(node), node
-    while aliased := [
-        source
-        for source in node.all_input_nodes
-        if any(torch._C._is_alias_of(tensor, x) for x in tensors_of(source))
-    ]:
-        node = aliased[0]
-        owner = node if isinstance(example(node), torch.Tensor) else owner
-    return owner
-
-
-def _memory_order(tensor: torch.Tensor) -> list[int]:
-    """The order of the axes in which a tensor is contiguous."""
-    order: list[int] = []
-    remaining, stride = list(range(tensor.dim())), 1
-    while remaining:
-        fits = [
-            axis
-            for axis in remaining
-            if statically_known_true(tensor.shape[axis] == 1)
-            or statically_known_true(tensor.stride(axis) == stride)
-        ]
-        if not fits:
-            raise shapevm.UnsupportedError(f"a result has gaps: its strides are {tensor.stride()}")
-        order.insert(0, fits[-1])
-        remaining.remove(fits[-1])
-        stride *= tensor.shape[fits[-1]]
-    return order
 
 
 class Results:
@@ -64,23 +24,23 @@ class Results:
         placeholders = graph.find_nodes(op="placeholder")
         self._outputs = graph.output_node().args[0]
         self._owners = {
-            node: _owner(node)
+            node: owner(node)
             for node in self._outputs
-            if isinstance(node, Node) and isinstance(example(node), torch.Tensor)
+            if isinstance(node, Node) and isinstance(traced(node), torch.Tensor)
         }
         self._positions = {node: index for index, node in enumerate(placeholders)}
         # The nodes to compute, each with its order of axes.
         self.blocks = {
-            owner: self._order(example(owner))
-            for owner in self._owners.values()
-            if owner not in self._positions
+            source: self._order(traced(source))
+            for source in self._owners.values()
+            if source not in self._positions
         }
 
         # Where each symbol's value is found: an argument, and its axis if that is a tensor.
         self.symbols: dict[Any, tuple[int, int | None]] = {}
         for index, node in enumerate(placeholders):
-            is_tensor = isinstance(example(node), torch.Tensor)
-            for axis, size in enumerate(sizes_of(example(node))):
+            is_tensor = isinstance(traced(node), torch.Tensor)
+            for axis, size in enumerate(sizes_of(traced(node)) if traced(node) is not None else ()):
                 symbol = expression(size)
                 if symbol.is_Symbol and (is_tensor or symbol not in self.symbols):
                     self.symbols[symbol] = (index, axis if is_tensor else None)
@@ -90,7 +50,7 @@ class Results:
     def _order(block: torch.Tensor) -> list[int]:
         if free_unbacked_symbols(block) or block.is_contiguous():
             return list(range(block.dim()))
-        return _memory_order(block)
+        return memory_order(block)
 
     def layout(self, args: Sequence[Any]) -> "Layout":
         places = self.symbols.values()
@@ -109,30 +69,30 @@ class Results:
             return kinds.get(type(size), int)(value)
 
         layout = Layout()
-        for owner, order in self.blocks.items():
-            block = example(owner)
+        for source, order in self.blocks.items():
+            block = traced(source)
             shape = (
                 None if free_unbacked_symbols(block) else [evaluate(block.size(i)) for i in order]
             )
             layout.blocks.append((shape, block.dtype, block.device))
 
-        blocks = {owner: index for index, owner in enumerate(self.blocks)}
+        blocks = {source: index for index, source in enumerate(self.blocks)}
         for output in self._outputs:
-            if not isinstance(output, Node) or example(output) is None:
+            if not isinstance(output, Node) or traced(output) is None:
                 layout.results.append((None, None if isinstance(output, Node) else output))
             elif output not in self._owners:
-                layout.results.append((None, evaluate(example(output))))
+                layout.results.append((None, evaluate(traced(output))))
             else:
-                owner = self._owners[output]
-                tensor, base = example(output), example(owner)
+                source = self._owners[output]
+                tensor, base = traced(output), traced(source)
                 if tensor.dtype != base.dtype:
                     raise shapevm.UnsupportedError("it returns a view of another type")
                 view = None
-                if tensor is not base or (order := self.blocks.get(owner, [])) != sorted(order):
+                if tensor is not base or (order := self.blocks.get(source, [])) != sorted(order):
                     offset = tensor.storage_offset() - base.storage_offset()
                     view = pytree.tree_map(evaluate, ([*tensor.shape], tensor.stride(), offset))
-                source = ~blocks[owner] if owner in blocks else self._positions[owner]
-                layout.results.append((source, view))
+                place = ~blocks[source] if source in blocks else self._positions[source]
+                layout.results.append((place, view))
         return layout
 
 
