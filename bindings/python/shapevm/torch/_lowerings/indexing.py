@@ -183,6 +183,12 @@ def _positions_of_nonzero(call: Call, x: Value) -> Value:
     return _nonzero(x).op("transpose")
 
 
+@lowers("nonzero_static")
+def _first_nonzero(call: Call, x: Value, size: Size, fill_value: int = -1) -> Value:
+    found = _nonzero(x).slice(1, 0, size)
+    return found.op("pad", [0, size - found.size(1)], fill_value, [1]).op("transpose")
+
+
 @lowers("masked_select")
 def _masked_select(call: Call, x: Value, mask: Value) -> Value:
     shape = list(torch.broadcast_shapes(x.shape, mask.shape))

@@ -15,7 +15,7 @@ from shapevm.torch._lowerings.table import Call, axis_of, lowers
 from shapevm.torch._memory import memory_order
 
 
-@lowers("full", "full_like", "prims::full")
+@lowers("full", "full_like", "prims::fill", "prims::full", "prims::full_like")
 def _full(call: Call, _: Any, number: Term) -> Value:
     return call.function.full(call.shape, number, call.dtype)
 
@@ -26,7 +26,7 @@ def _scalar(call: Call, number: Term) -> Value:
 
 
 @lowers("empty", "empty_like", "empty_permuted", "empty_strided", "zeros", "zeros_like")
-@lowers("_efficientzerotensor", "prims::empty_permuted", "prims::empty_strided")
+@lowers("_efficientzerotensor", "prims::empty", "prims::empty_permuted", "prims::empty_strided")
 def _zeros(call: Call, *_: Any) -> Value:
     return call.function.full(call.shape, 0, call.dtype)
 
@@ -45,13 +45,14 @@ def _iota(call: Call, end: Term, start: Term = 0, step: Term = 1) -> Value:
 
 
 @lowers("alias", "clone", "detach", "lift_fresh", "lift_fresh_copy", "_lazy_clone")
-@lowers("prims::clone", "prims::view_of")
-def _identity(call: Call, x: Value) -> Value:
+@lowers("prims::clone", "prims::copy_strided", "prims::view_of")
+def _identity(call: Call, x: Value, *_: Any) -> Value:
     return x
 
 
 @lowers("view.default", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
-@lowers("prims::collapse_view", "prims::reshape", "prims::split_dim", "prims::squeeze")
+@lowers("prims::collapse", "prims::collapse_view")
+@lowers("prims::reshape", "prims::split_dim", "prims::squeeze")
 def _reshape(call: Call, x: Value, *_: Any) -> Value:
     return x.reshape(call.shape)
 
@@ -269,7 +270,7 @@ def _as_strided(
     return memory.op("gather", places)
 
 
-@lowers("as_strided_scatter")
+@lowers("as_strided_scatter", "prims::as_strided_scatter")
 def _replace_strided(
     call: Call,
     x: Value,

@@ -91,6 +91,9 @@ for _name, _op in {
 }.items():
     lowers(_name, f"prims::{_name}")(partial(_same, _op))
 
+lowers("prims::shift_left")(partial(_same, "shift_left"))
+lowers("prims::shift_right_arithmetic")(partial(_same, "shift_right"))
+
 
 def _compare(op: str, call: Call, a: Term, b: Term) -> Value:
     a, b = (call.function.value(x, common_type(a, b)) for x in (a, b))
@@ -216,6 +219,11 @@ def _isinf(call: Call, x: Value) -> Value:
     return (x if x.dtype.is_floating_point else x.to(torch.float32)).op("isinf", dtype=torch.bool)
 
 
+@lowers("prims::isfinite")
+def _isfinite(call: Call, x: Value) -> Value:
+    return ~(is_nan(x) | _isinf(call, x))
+
+
 @lowers("sign", "prims::sign")
 def _sign(call: Call, x: Value) -> Value:
     return x if x.dtype == torch.bool else (x > 0).to(x.dtype) - (x < 0)
@@ -299,6 +307,20 @@ def _nextafter(call: Call, a: Value, b: Value) -> Value:
     grows = x.equal(0) | (x < target).equal(x > 0)
     moved = grows.where(_bits(start) + 1, _bits(start) - 1).op("bitcast", dtype=x.dtype, to=x.dtype)
     return (is_nan(x) | is_nan(target)).where(math.nan, x.equal(target).where(target, moved))
+
+
+@lowers("frexp.Tensor")
+def _frexp(call: Call, x: Value) -> list[Value]:
+    """In float64 every narrower number is normal, and a scale makes its own smallest ones so."""
+    is_tiny = abs(x.to(torch.float64)) < 2.0**-1000
+    bits = _bits(x.to(torch.float64) * is_tiny.where(x.to(torch.float64).like(2.0**100), 1))
+    field = bits.op("shift_right", 52) & 0x7FF
+    is_plain = (field > 0) & (field < 0x7FF)
+    fraction = ((bits & ~(0x7FF << 52)) | (1022 << 52)).op(
+        "bitcast", dtype=torch.float64, to=torch.float64
+    )
+    exponent = field - 1022 - is_tiny.to(torch.int64) * 100
+    return [is_plain.where(fraction, x), is_plain.where(exponent, 0).to(torch.int32)]
 
 
 @lowers("leaky_relu")
