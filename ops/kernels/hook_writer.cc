@@ -109,9 +109,9 @@ std::string HookWriter::Value(ExprId id) {
     }
   }
   const std::string formula = Formula(expr);
-  if (std::ranges::any_of(expr.operands, [&](ExprId each) { return carried_.contains(each); })) {
-    carried_.insert(id);
-  }
+  // A special form may have skipped an operand, and read what lies beneath it.
+  const auto is_carried = [&](ExprId each) { return carried_.contains(each); };
+  if (!carried_.empty() && std::ranges::any_of(exprs_.Reach({id}), is_carried)) carried_.insert(id);
   return names_[id] =
              Declare(Varies(id) ? loop_ : before_, absl::StrCat("const ", TypeOf(expr)), formula);
 }

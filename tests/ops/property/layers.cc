@@ -164,6 +164,13 @@ void AddVectors(Table& table) {
   table.Add("Vector_after_layer_norm", "f32", normed("layer_norm"));
 }
 
+void AddRows(Table& table) {
+  for (const std::string op : {"layer_norm", "softmax"}) {
+    table.Add("Gelu_after_odd_" + op, "f32",
+              {"x: T[8,159]", StrCat("n = ", op, "(x); y = gelu(n)")});
+  }
+}
+
 void AddSiblings(Table& table) {
   const auto projections = [](int rows, int width, int narrow) -> Snippet {
     return {Substitute("x: T[1,$0,$1], wq: T[$1,$1], wk: T[$1,$2], wv: T[$1,$2], "
@@ -416,6 +423,7 @@ std::vector<Layer> Layers() {
   AddMatmuls(table);
   AddPacked(table);
   AddVectors(table);
+  AddRows(table);
   AddSiblings(table);
   AddConvolutions(table);
   AddAttention(table);
