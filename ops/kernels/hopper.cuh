@@ -64,24 +64,77 @@ class Barrier {
         : "memory");
   }
 
+  // Arrive and Wait between the blocks of a cluster, which order the stores that came before.
+  DEVICE void ArriveInBlock(int rank) {
+    asm volatile(
+        "{ .reg .b32 barrier;\n"
+        "mapa.shared::cluster.u32 barrier, %0, %1;\n"
+        "mbarrier.arrive.release.cluster.shared::cluster.b64 _, [barrier]; }" ::"r"(address()),
+        "r"(rank)
+        : "memory");
+  }
+  DEVICE void WaitForBlocks(u32 parity) {
+    asm volatile(
+        "{ .reg .pred ended;\n"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 ended, [%0], %1;\n"
+        "@!ended bra again; }" ::"r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+
   DEVICE u32 address() const { return SharedAddress(this); }
 
  private:
   u64 state_;
 };
 
-// Stores into another block of the cluster, and counts the bytes on that block's barrier.
-DEVICE void SendToBlock(int rank, Vector<f32, 4>* to, const f32* values, Barrier& barrier) {
-  asm volatile(
-      "{ .reg .b32 to, barrier;\n"
-      "mapa.shared::cluster.u32 to, %0, %2;\n"
-      "mapa.shared::cluster.u32 barrier, %1, %2;\n"
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
-      "[barrier]; }" ::"r"(SharedAddress(to)),
-      "r"(barrier.address()), "r"(rank), "f"(values[0]), "f"(values[1]), "f"(values[2]),
-      "f"(values[3])
-      : "memory");
-}
+// Tells a block when all that the kBlocks blocks of its cluster send to it has arrived. In each of
+// them, threads 0 to kThreads - 1 call Expect, then Send any number of times, then Wait. It serves
+// once.
+template <int kBlocks, int kThreads>
+class Delivery {
+ public:
+#if __CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1
+  // Asynchronous stores count their bytes on the receiver's barrier.
+  DEVICE void Initialize() { barrier_.Initialize(1); }
+
+  DEVICE void Expect(u32 bytes) {
+    if (Thread() == 0) barrier_.ArriveAndExpect(bytes);
+  }
+
+  DEVICE void Send(int rank, Vector<f32, 4>* to, const f32* values) {
+    asm volatile(
+        "{ .reg .b32 to, barrier;\n"
+        "mapa.shared::cluster.u32 to, %0, %2;\n"
+        "mapa.shared::cluster.u32 barrier, %1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
+        "[barrier]; }" ::"r"(SharedAddress(to)),
+        "r"(barrier_.address()), "r"(rank), "f"(values[0]), "f"(values[1]), "f"(values[2]),
+        "f"(values[3])
+        : "memory");
+  }
+
+  DEVICE void Wait() { barrier_.Wait(0); }
+#else
+  // CUDA 12.0 has no st.async. Each thread makes plain stores, and then arrives at every block.
+  DEVICE void Initialize() { barrier_.Initialize(kBlocks * kThreads); }
+
+  DEVICE void Expect(u32) {}
+
+  DEVICE void Send(int rank, Vector<f32, 4>* to, const f32* values) {
+    *InBlock(to, rank) = {values[0], values[1], values[2], values[3]};
+  }
+
+  DEVICE void Wait() {
+#pragma unroll
+    for (int rank = 0; rank < kBlocks; ++rank) barrier_.ArriveInBlock(rank);
+    barrier_.WaitForBlocks(0);
+  }
+#endif
+
+ private:
+  Barrier barrier_;
+};
 
 // As jit/tensor_map.h encodes it. Coordinates come fastest first.
 class alignas(64) TensorMap {

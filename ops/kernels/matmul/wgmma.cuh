@@ -55,7 +55,7 @@ class WarpgroupMatmul {
     Stage stages[kStages];
     Barrier filled[kStages];
     Barrier drained[kStages];
-    Barrier delivered;
+    Delivery<kSplits, kWarps * kWarpSize> delivery;
     Parcel inbox[kParcels];
   };
 
@@ -82,7 +82,7 @@ class WarpgroupMatmul {
     if (Thread() < kStages) {
       shared_.filled[Thread()].Initialize(kTensorMaps + (kCopies + kHooks) * kWarpgroupSize);
       shared_.drained[Thread()].Initialize(kWarps);
-      if (kSplits > 1 && Thread() == 0) shared_.delivered.Initialize(1);
+      if (kSplits > 1 && Thread() == 0) shared_.delivery.Initialize();
       Barrier::Publish();
     }
     if constexpr (A::kFeed == Feed::kTensorMap) {
@@ -189,17 +189,17 @@ class WarpgroupMatmul {
   }
 
   DEVICE void SendRuns(const Sums& sums) const {
-    if (Thread() == 0) shared_.delivered.ArriveAndExpect(sizeof(shared_.inbox));
+    shared_.delivery.Expect(sizeof(shared_.inbox));
 #pragma unroll
     for (int run = 0; run < kRuns; ++run) {
       const SumRun values = TakeRun<B::kInterleaved>(sums, run);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        SendToBlock(ParcelNumber(run) % kSplits, &Inbox(run, split_)[half][Lane()],
-                    &values[4 * half], shared_.delivered);
+        shared_.delivery.Send(ParcelNumber(run) % kSplits, &Inbox(run, split_)[half][Lane()],
+                              &values[4 * half]);
       }
     }
-    shared_.delivered.Wait(0);
+    shared_.delivery.Wait();
   }
 
   // In the senders' order, so that the result does not depend on timing.

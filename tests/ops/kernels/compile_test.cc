@@ -1,9 +1,12 @@
 // Compiles every skeleton with the real NVRTC for each architecture. It needs no GPU.
+#include <algorithm>
 #include <cstdlib>
+#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "jit/compiler.h"
@@ -38,6 +41,7 @@ std::vector<Sample> Samples() {
       {{"x: bf16[3072,128], v: bf16[3072,768]", "x = transpose(x); y = matmul(x, v)"}},
       {{"x: f16[4096,2048], w: f16[2048,4096], wb: f16[4096], r: f16[4096,4096]",
         "p = matmul(x, w); p = add(p, wb); y = add(p, r)"}},
+      {{"x: f16[128,3072], w: f16[3072,768]", "y = matmul(x, w)"}},
       {{"x: f16[67,75], wg: f16[75,45], wu: f16[75,45]",
         "g = matmul(x, wg); u = matmul(x, wu); y = mul(g, u)"}},
       {{"x: f16[2,256], w: u8[64,128], ws: f16[64,8]", "y = packed_matmul(x, w, ws, columns=64)"}},
@@ -65,6 +69,11 @@ std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_
         PlanCase(test_case, target, general ? KernelForm::kGeneral : KernelForm::kExact).value();
     for (const PlannedLaunch& launch : planning.main.launches) sources.push_back(launch.source);
   }
+
+  const auto splits_in_cluster = [](const jit::KernelSource& source) {
+    return source.entry == "matmul_wgmma" && !absl::StrContains(source.text, "kSplits = 1;");
+  };
+  EXPECT_EQ(std::ranges::any_of(sources, splits_in_cluster), target.architecture == 90);
 
   const jit::Compiler compiler(target.architecture, options);
   jit::ParallelFor(sources.size(), jit::CpuQuota(), [&](size_t i) {
@@ -102,11 +111,21 @@ INSTANTIATE_TEST_SUITE_P(, Nvrtc,
                                          Card{"sm_120", "mma", true}),
                          testing::PrintToStringParamName());
 
-TEST(Nvrtc12, CompilesEverySkeletonOfHopper) {
+// The oldest lacks instructions that Hopper's skeletons would use.
+using Nvrtc12 = testing::TestWithParam<Card>;
+
+TEST_P(Nvrtc12, CompilesEverySkeleton) {
   const char* library = std::getenv("SHAPEVM_TEST_NVRTC12");
-  if (library == nullptr) GTEST_SKIP() << "SHAPEVM_TEST_NVRTC12 names no library";
-  EXPECT_EQ(CompileSamples("sm_90", true, {library}), Skeletons("wgmma"));
+  if (library == nullptr || !std::filesystem::exists(library)) {
+    GTEST_SKIP() << "SHAPEVM_TEST_NVRTC12 names no library";
+  }
+  const auto [target, core, starts_general] = GetParam();
+  EXPECT_EQ(CompileSamples(target, starts_general, {library}), Skeletons(core));
 }
+
+INSTANTIATE_TEST_SUITE_P(, Nvrtc12,
+                         testing::Values(Card{"sm_86", "mma", true}, Card{"sm_90", "wgmma", true}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace shapevm::test
