@@ -46,30 +46,25 @@ Hook Vectorize(ExprPool& exprs, Hook hook) {
 
 }  // namespace
 
-Hook LoadHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
-              ExprId value) {
-  return {.name = "Load",
-          .coordinates = std::move(coordinates),
-          .parameters = VectorType(type, width) + "& values",
-          .along = along,
-          .width = width,
-          .loaded = value};
+Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value) {
+  return {"Load", std::move(coordinates), {}, along, width, {}, value};
 }
 
-Hook StoreHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
-               std::vector<Store> stores) {
-  return {.name = "Store",
-          .coordinates = std::move(coordinates),
-          .parameters = absl::StrCat("const ", VectorType(type, width), "& values"),
-          .along = along,
-          .width = width,
-          .inputs = {{Result(0), "values[lane]"}},
-          .stores = std::move(stores)};
+Hook StoreHook(std::vector<Variable> coordinates, DType type, Variable along, int width,
+               std::vector<Store> stores, int first, int count) {
+  const std::string values = "const " + VectorType(Name(type), width * count) + "& values";
+  Hook hook{"Store", std::move(coordinates), {values}, along, width};
+  hook.stores = std::move(stores);
+  for (int i = 0; i < count; ++i) {
+    hook.inputs.push_back(
+        {Result(first + i), {"values[", count, " * ", Code::Lane(), " + ", i, "]"}});
+  }
+  return hook;
 }
 
 Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later) {
   const Hook& first = later.front();
-  Hook fetch{"Fetch", first.coordinates, "Carried& carried", first.along, first.width};
+  Hook fetch{"Fetch", first.coordinates, {}, first.along, first.width};
   std::vector<ExprId> roots;
   for (const Hook& hook : later) std::ranges::copy(Roots(hook), std::back_inserter(roots));
   for (const ExprId id : exprs.Reach(roots)) {
@@ -177,12 +172,14 @@ std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {
 }
 
 void Emitter::AddHook(const Hook& hook) {
-  hooks_ += HookWriter(*this, Vectorize(exprs_, hook)).Write({}, {});
+  hooks_ += WriteHook(*this, Vectorize(exprs_, hook), {}, {});
 }
 
 void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
   std::vector<Hook> passes;
-  for (const Hook& hook : hooks) passes.push_back(Vectorize(exprs_, hook));
+  for (const Hook& hook : hooks) {
+    passes.emplace_back(Vectorize(exprs_, hook)).parameters.emplace_back("Carried& carried");
+  }
 
   // A value is carried from the pass that first computes it, if a later pass gets to it.
   absl::flat_hash_map<ExprId, size_t> computed_in;
@@ -195,7 +192,7 @@ void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
       if (found == computed_in.end()) return false;
       if (seen.insert(id).second) {
         const std::string field = absl::StrCat("c", seen.size());
-        saved[found->second].push_back({absl::StrCat("carried.", field, "[lane]"), id});
+        saved[found->second].push_back({{"carried.", field, "[", Code::Lane(), "]"}, id});
         absl::StrAppend(&fields, " ", TypeOf(exprs_[id]), " ", field, "[", passes[pass].width,
                         "];");
       }
@@ -211,7 +208,7 @@ void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
 
   CarriedValues available;
   for (size_t pass = 0; pass < passes.size(); ++pass) {
-    hooks_ += HookWriter(*this, passes[pass]).Write(available, saved[pass]);
+    hooks_ += WriteHook(*this, passes[pass], available, saved[pass]);
     available.insert(available.end(), saved[pass].begin(), saved[pass].end());
   }
 }

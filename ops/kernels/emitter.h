@@ -7,45 +7,46 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
+#include "ops/kernels/code.h"
 #include "ops/kernels/generate.h"
 
 namespace shapevm {
 
-// A method that a skeleton calls. It handles `width` neighboring elements, numbered by `lane`.
+// A method that a skeleton calls. It handles `width` neighboring elements, its lanes.
 struct Hook {
-  // What a Result variable is in C++: "values[lane]".
+  // Where a Result variable is found among the parameters.
   struct Input {
     Variable variable;
-    std::string text;
+    Code place;
   };
+  // A place that all lanes share gets the first one's value.
   struct Output {
-    std::string text;
+    Code place;
     ExprId value;
   };
 
   std::string name;
-  std::vector<Variable> coordinates;  // Its first parameters.
-  std::string parameters;             // The rest, in C++.
+  std::vector<Variable> coordinates;    // Its first parameters.
+  std::vector<std::string> parameters;  // The next, in C++.
 
   Variable along = Variable::kColumn;  // That coordinate is a multiple of the width.
   int width = 1;
 
   std::vector<Input> inputs;
-  std::optional<ExprId> loaded;  // Fills the parameter `values`.
+  std::optional<ExprId> loaded;  // Fills a last parameter, a Vector of its type.
   std::vector<Output> outputs;
   std::vector<Store> stores;
   std::vector<ExprId> fetches;  // Loads that it only makes for later passes.
 };
 
-// Load(coordinates..., Vector<type, width>& values), which fills `values`.
-Hook LoadHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
-              ExprId value);
+// Load(coordinates..., values), which fills `values`.
+Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value);
 
-// Store(coordinates..., const Vector<type, width>& values), where `values` are Result(0).
-Hook StoreHook(std::vector<Variable> coordinates, absl::string_view type, Variable along, int width,
-               std::vector<Store> stores);
+// Store(coordinates..., values). Each lane has `count` of them: the Results from `first` on.
+Hook StoreHook(std::vector<Variable> coordinates, DType type, Variable along, int width,
+               std::vector<Store> stores, int first = 0, int count = 1);
 
-// Fetch(coordinates..., Carried& carried), which makes ahead of time those loads of the `later`
+// The pass Fetch(coordinates...), which makes ahead of time those loads of the `later`
 // hooks that depend on coordinates alone.
 Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later);
 
@@ -106,7 +107,7 @@ class Emitter {
   void AddHook(const Hook& hook);
 
   // Hooks that are called in this order for the same elements. If `carry`, what one has loaded or
-  // computed reaches the later ones through their parameter `carried`. Declares its type, Carried.
+  // computed reaches the later ones through a Carried&, which it adds to their parameters.
   void AddPasses(absl::Span<const Hook> hooks, bool carry);
 
   Kernel Finish(int64_t blocks, int threads, int64_t shared_bytes = 0) &&;

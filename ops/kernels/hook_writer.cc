@@ -4,9 +4,7 @@
 #include <bit>
 #include <numeric>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "ops/kernels/dequantize.h"
 
 namespace shapevm {
@@ -19,6 +17,229 @@ namespace {
 bool DividesLane(const ExprPool& exprs, const Expr& expr) {
   return IsLane(exprs[expr.operands[0]]) && std::has_single_bit(static_cast<uint64_t>(expr.number));
 }
+
+// x, if the expression is erf(x) + 1 in f32, as in GELU.
+std::optional<ExprId> AsErfPlusOne(const ExprPool& exprs, const Expr& expr) {
+  if (!expr.Is(ScalarOp::kAdd) || expr.type != DType::kF32) return std::nullopt;
+  for (const int side : {0, 1}) {
+    const Expr& erf = exprs[expr.operands[side]];
+    if (erf.Is(ScalarOp::kErf) && exprs.AsFloat(expr.operands[1 - side]) == 1.0)
+      return erf.operands[0];
+  }
+  return std::nullopt;
+}
+
+// A formula's scope follows from the Code that it is made of, whichever operands it skips.
+class HookWriter {
+ public:
+  HookWriter(Emitter& emitter, const Hook& hook)
+      : emitter_(emitter), exprs_(emitter.exprs()), hook_(hook) {}
+
+  std::string Write(const CarriedValues& available, const CarriedValues& to_save) && {
+    std::vector<std::string> parameters;
+    for (const Variable each : hook_.coordinates) parameters.push_back("Index " + Name(each));
+    std::ranges::copy(hook_.parameters, std::back_inserter(parameters));
+
+    for (const auto& [place, id] : available) written_[id] = place;
+    for (const Hook::Output& output : hook_.outputs) WriteOutput(output);
+    if (hook_.loaded) {
+      parameters.push_back(VectorType(Name(exprs_[*hook_.loaded].type), hook_.width) + "& values");
+      WriteLoaded("values", *hook_.loaded);
+    }
+    for (const Store& store : hook_.stores) WriteStore(store);
+    for (const Hook::Output& output : to_save) WriteOutput(output);
+    return absl::StrCat("\n  DEVICE void ", hook_.name, "(", absl::StrJoin(parameters, ", "),
+                        ") const {\n", body_.ToString(hook_.width), "  }\n");
+  }
+
+ private:
+  // An access to neighboring elements, forward or backward.
+  struct Run : Neighbors {
+    int count;
+    std::string address;
+    std::string guard;
+    Code element;  // The lane's.
+  };
+
+  // A name or a term for the expression, after writing whatever that takes.
+  Code Value(ExprId id) {
+    if (const auto found = written_.find(id); found != written_.end()) return found->second;
+    const Expr expr = exprs_[id];
+    if (expr.kind == Kind::kConstant) return Constant(expr);
+    if (expr.range) emitter_.Cover(std::max(-expr.range->low, expr.range->high));
+    if (expr.kind == Kind::kVariable) return VariableCode(static_cast<Variable>(expr.number));
+    const std::optional<Run> run = expr.kind == Kind::kLoad ? AsRun(expr) : std::nullopt;
+    const Code value = run ? Code(LoadRun(expr, *run), "[", run->element, "]")
+                           : body_.Declare(absl::StrCat("const ", TypeOf(expr)), Formula(expr));
+    return written_[id] = value;
+  }
+
+  Code Constant(const Expr& expr) {
+    if (expr.type == DType::kBool) return expr.number != 0 ? "true" : "false";
+    if (expr.range) return emitter_.NameSize(Size::Kind::kIndex, expr.number);
+    const Size::Kind kind = SizeOf(expr.type) == 8 ? Size::Kind::kBits64 : Size::Kind::kBits32;
+    return {"FromBits<", Name(expr.type), ">(", emitter_.NameSize(kind, expr.number), ")"};
+  }
+
+  Code VariableCode(Variable variable) const {
+    if (variable == Variable::kLane) return Code::Lane();
+    const auto input = std::ranges::find(hook_.inputs, variable, &Hook::Input::variable);
+    if (input != hook_.inputs.end()) return input->place;
+    if (variable != hook_.along || hook_.width == 1) return Name(variable);
+    return {"Quotient(", Name(variable), ", ", hook_.width, ")"};
+  }
+
+  Code Formula(const Expr& expr) {
+    if (expr.kind == Kind::kSum) return SumFormula(expr);
+    if (expr.kind == Kind::kScalar) return ScalarFormula(expr);
+    Code first = Value(expr.operands[0]);
+    if (expr.kind == Kind::kQuotient || expr.kind == Kind::kModulo) {
+      // A lane's place in a packed byte is as constant as the vector's width.
+      const std::string divisor = DividesLane(exprs_, expr)
+                                      ? absl::StrCat(expr.number)
+                                      : emitter_.NameSize(Size::Kind::kDivisor, expr.number);
+      return {expr.kind == Kind::kQuotient ? "Quotient(" : "Modulo(", first, ", ", divisor, ")"};
+    }
+    if (expr.kind == Kind::kLoad) {
+      const Code guard = Guard(expr);
+      const std::string pointer = emitter_.NamePointer(static_cast<int>(expr.number), false);
+      return {"LoadScalar<", Mutability(expr), ">(", pointer, " + ", first, guard, ")"};
+    }
+    const Code second = Value(expr.operands[1]);
+    if (expr.kind == Kind::kAfter) return first;
+    const std::string size = emitter_.NameSize(Size::Kind::kIndex, expr.number);
+    const std::string fault = emitter_.NamePointer(Pointer::kFault, true);
+    return {"CheckIndex(", first, ", ", size, ", ", second, ", ", fault, ")"};
+  }
+
+  Code SumFormula(const Expr& expr) {
+    Code sum;
+    int64_t magnitude = std::abs(expr.number);  // Bounds every partial sum.
+    for (size_t i = 0; i < expr.operands.size(); ++i) {
+      sum = {sum, i > 0 ? " + " : "", Value(expr.operands[i])};
+      if (expr.factors[i] != 1) {
+        sum = {sum, " * ", emitter_.NameSize(Size::Kind::kIndex, expr.factors[i])};
+      }
+      const Range& range = *exprs_[expr.operands[i]].range;
+      magnitude += std::abs(expr.factors[i]) * std::max(-range.low, range.high);
+    }
+    if (expr.number != 0) sum = {sum, " + ", emitter_.NameSize(Size::Kind::kIndex, expr.number)};
+    emitter_.Cover(magnitude);
+    return sum;
+  }
+
+  Code ScalarFormula(const Expr& expr) {
+    if (const auto x = AsErfPlusOne(exprs_, expr)) return {"ErfPlusOne(", Value(*x), ")"};
+    Code operands = Value(expr.operands[0]);
+    for (const ExprId operand : absl::MakeSpan(expr.operands).subspan(1)) {
+      operands = {operands, ", ", Value(operand)};
+    }
+
+    // The template argument is the type that the operation works in.
+    const Expr& last = exprs_[expr.operands.back()];
+    absl::string_view type = TypeOf(expr);
+    if (expr.op == ScalarOp::kBitcast && last.range) operands = {"i64(", operands, ")"};
+    if (expr.op >= ScalarOp::kEqual && expr.op <= ScalarOp::kLessEqual) {
+      type = exprs_[expr.operands[0]].range ? TypeOf(last) : Name(last.type);
+    }
+    return {CamelCase(Name(expr.op)), "<", type, ">(", operands, ")"};
+  }
+
+  absl::string_view Mutability(const Expr& load) const {
+    return emitter_.slot(static_cast<int>(load.number)).constant ? "kConstant" : "kVariable";
+  }
+
+  Code Guard(const Expr& load) {
+    return exprs_.AsConstant(load.operands[1]) ? Code() : Code(", ", Value(load.operands[1]));
+  }
+
+  std::optional<Run> AsRun(int slot, ExprId index, bool writes, const Code& guard = {}) {
+    const std::optional<std::string> shared_guard = guard.ForAllLanes();
+    if (hook_.width == 1 || !shared_guard) return std::nullopt;
+    const auto run = FindNeighbors(exprs_, index, hook_.width, emitter_.slot(slot));
+    const std::optional<std::string> offset = run ? Value(run->start).ForAllLanes() : std::nullopt;
+    if (!offset) return std::nullopt;
+    const int count = hook_.width / run->repeats;
+    const Code step = run->repeats == 1 ? Code::Lane() : Code(Code::Lane(), " / ", run->repeats);
+    const Code element = run->backward ? Code(count - 1, " - ", step) : step;
+    const std::string address = absl::StrCat(emitter_.NamePointer(slot, writes), " + ", *offset);
+    return Run{*run, count, address, *shared_guard, element};
+  }
+
+  std::optional<Run> AsRun(const Expr& load) {
+    return AsRun(static_cast<int>(load.number), load.operands[0], false, Guard(load));
+  }
+
+  std::string LoadRun(const Expr& load, const Run& run) {
+    return body_.DeclareOnce("const auto",
+                             absl::StrCat("LoadVector<", Mutability(load), ", ", run.count, ", ",
+                                          run.access_bytes, ">(", run.address, run.guard, ")"));
+  }
+
+  // The formula for all lanes of `value`, if they are whole words of packed weights.
+  std::optional<std::string> Dequantized(ExprId value) {
+    const std::optional<Dequantizing> parts = AsDequantizing(exprs_, value);
+    if (!parts || !hook_.inputs.empty() || hook_.width * parts->bits % 32 != 0) return std::nullopt;
+    const Expr load = exprs_[parts->load];
+    const std::optional<Run> run = AsRun(load);
+    if (!run || run->backward || 8 * run->count != hook_.width * parts->bits) return std::nullopt;
+
+    const std::string bytes = LoadRun(load, *run);
+    const Code mapping = {Value(parts->zero_point), ", ", Value(parts->scale)};
+    const Code values = {"Dequantize<", parts->bits, ">(", bytes, ", ", mapping, ")"};
+    const DType type = exprs_[value].type;
+    const bool rounds = type != exprs_[parts->scale].type;
+    return (rounds ? Code("Narrow<", Name(type), ">(", values, ")") : values).ForAllLanes();
+  }
+
+  // Gathers each lane's value into a vector, and returns its formula for use after the loop.
+  std::string Collect(ExprId value, const Code& element) {
+    // Halves are rounded two at a time.
+    const Expr expr = exprs_[value];
+    const bool rounds = IsHalf(expr.type) && expr.Is(ScalarOp::kCast) &&
+                        exprs_[expr.operands[0]].type == DType::kF32;
+    const Code each = Value(rounds ? expr.operands[0] : value);
+    const std::string name =
+        body_.DeclareOnce(VectorType(rounds ? "f32" : Name(expr.type), hook_.width), "{}");
+    body_.InLoop({name, "[", element, "] = ", each});
+    return rounds ? absl::StrCat("Narrow<", Name(expr.type), ">(", name, ")") : name;
+  }
+
+  void WriteOutput(const Hook::Output& output) {
+    ExprId value = output.value;
+    if (output.place.ForAllLanes()) {
+      value = exprs_.Substitute(value, {{Variable::kLane, exprs_.Index(0)}});
+    }
+    body_.InLoop({output.place, " = ", Value(value)});
+  }
+
+  void WriteLoaded(absl::string_view vector, ExprId value) {
+    std::optional<std::string> whole = Dequantized(value);
+    if (!whole && hook_.width > 1 && IsHalf(exprs_[value].type) &&
+        exprs_[value].Is(ScalarOp::kCast)) {
+      whole = Collect(value, Code::Lane());
+    }
+    if (whole) return body_.AfterLoop(absl::StrCat(vector, " = ", *whole));
+    WriteOutput({{vector, "[", Code::Lane(), "]"}, value});
+  }
+
+  void WriteStore(const Store& store) {
+    if (const std::optional<Run> run = AsRun(store.slot, store.index, true)) {
+      const std::string values = Collect(store.value, run->element);
+      return body_.AfterLoop(
+          absl::StrCat("StoreVector<", run->access_bytes, ">(", run->address, ", ", values, ")"));
+    }
+    const Code value = Value(store.value);
+    const Code index = Value(store.index);
+    body_.InLoop({emitter_.NamePointer(store.slot, true), "[", index, "] = ", value});
+  }
+
+  Emitter& emitter_;
+  ExprPool& exprs_;
+  const Hook& hook_;
+  absl::flat_hash_map<ExprId, Code> written_;
+  HookBody body_;
+};
 
 }  // namespace
 
@@ -48,245 +269,9 @@ std::optional<Neighbors> FindNeighbors(ExprPool& exprs, ExprId index, int width,
                    std::min(static_cast<int>(elements) * SizeOf(slot.type), slot.alignment)};
 }
 
-HookWriter::HookWriter(Emitter& emitter, Hook hook)
-    : emitter_(emitter),
-      exprs_(emitter.exprs()),
-      hook_(std::move(hook)),
-      varying_(1U << static_cast<int>(Variable::kLane)) {
-  for (const Hook::Input& input : hook_.inputs) {
-    if (absl::StrContains(input.text, "lane")) varying_ |= 1U << static_cast<int>(input.variable);
-  }
-}
-
-std::string HookWriter::Write(const CarriedValues& available, const CarriedValues& to_save) && {
-  for (const auto& [text, id] : available) {
-    names_[id] = text;
-    carried_.insert(id);
-  }
-  for (const auto& [text, value] : hook_.outputs) {
-    const std::string name = Value(value);
-    absl::StrAppend(&loop_, text, " = ", name, ";\n");
-  }
-  if (hook_.loaded) WriteLoaded(*hook_.loaded);
-  for (const Store& store : hook_.stores) WriteStore(store);
-  for (const auto& [text, value] : to_save) {
-    const std::string name = Value(value);
-    absl::StrAppend(&loop_, text, " = ", name, ";\n");
-  }
-
-  std::vector<std::string> parameters;
-  parameters.reserve(hook_.coordinates.size() + 1);
-  for (const Variable each : hook_.coordinates) parameters.push_back("Index " + Name(each));
-  parameters.push_back(hook_.parameters);
-  const auto indent = [](const std::string& lines) {
-    std::string indented = absl::StrReplaceAll("  " + lines, {{"\n", "\n  "}});
-    return indented.erase(indented.size() - 2);
-  };
-  const std::string body = absl::StrCat(before_, "#pragma unroll\nfor (int lane = 0; lane < ",
-                                        hook_.width, "; ++lane) {\n", indent(loop_), "}\n", after_);
-  return "\n" +
-         indent(absl::StrCat("DEVICE void ", hook_.name, "(", absl::StrJoin(parameters, ", "),
-                             ") const {\n", indent(body), "}\n"));
-}
-
-std::string HookWriter::Declare(std::string& section, absl::string_view type,
-                                absl::string_view value) {
-  std::string name = absl::StrCat("e", name_count_++);
-  absl::StrAppend(&section, type, " ", name, " = ", value, ";\n");
-  return name;
-}
-
-std::string HookWriter::Value(ExprId id) {
-  if (const auto found = names_.find(id); found != names_.end()) return found->second;
-  const Expr expr = exprs_[id];
-  if (expr.kind == Kind::kConstant) return Constant(expr);
-  if (expr.range) emitter_.Cover(std::max(-expr.range->low, expr.range->high));
-  if (expr.kind == Kind::kVariable) return VariableText(expr);
-  if (expr.kind == Kind::kLoad) {
-    if (const std::optional<Run> run = AsRun(expr)) {
-      const std::string vector = LoadRun(expr, *run);
-      return names_[id] = absl::StrCat(vector, "[", run->lane, "]");
-    }
-  }
-  const std::string formula = Formula(expr);
-  // A special form may have skipped an operand, and read what lies beneath it.
-  const auto is_carried = [&](ExprId each) { return carried_.contains(each); };
-  if (!carried_.empty() && std::ranges::any_of(exprs_.Reach({id}), is_carried)) carried_.insert(id);
-  return names_[id] =
-             Declare(Varies(id) ? loop_ : before_, absl::StrCat("const ", TypeOf(expr)), formula);
-}
-
-std::string HookWriter::Constant(const Expr& expr) {
-  if (expr.type == DType::kBool) return expr.number != 0 ? "true" : "false";
-  if (expr.range) return emitter_.NameSize(Size::Kind::kIndex, expr.number);
-  const Size::Kind kind = SizeOf(expr.type) == 8 ? Size::Kind::kBits64 : Size::Kind::kBits32;
-  return absl::StrCat("FromBits<", Name(expr.type), ">(", emitter_.NameSize(kind, expr.number),
-                      ")");
-}
-
-std::string HookWriter::VariableText(const Expr& expr) const {
-  const auto variable = static_cast<Variable>(expr.number);
-  const auto input = std::ranges::find(hook_.inputs, variable, &Hook::Input::variable);
-  if (input != hook_.inputs.end()) return input->text;
-  if (variable != hook_.along || hook_.width == 1) return Name(variable);
-  return absl::StrCat("Quotient(", Name(variable), ", ", hook_.width, ")");
-}
-
-std::string HookWriter::Formula(const Expr& expr) {
-  if (expr.kind == Kind::kSum) return SumFormula(expr);
-  if (expr.kind == Kind::kScalar) return ScalarFormula(expr);
-  std::string first = Value(expr.operands[0]);
-  if (expr.kind == Kind::kQuotient || expr.kind == Kind::kModulo) {
-    // A lane's place in a packed byte is as constant as the vector's width.
-    const std::string divisor = DividesLane(exprs_, expr)
-                                    ? absl::StrCat(expr.number)
-                                    : emitter_.NameSize(Size::Kind::kDivisor, expr.number);
-    return absl::StrCat(expr.kind == Kind::kQuotient ? "Quotient(" : "Modulo(", first, ", ",
-                        divisor, ")");
-  }
-  if (expr.kind == Kind::kLoad) {
-    const std::string guard = Guard(expr.operands[1]);
-    return absl::StrCat("LoadScalar<", Mutability(expr), ">(",
-                        emitter_.NamePointer(static_cast<int>(expr.number), false), " + ", first,
-                        guard, ")");
-  }
-  const std::string second = Value(expr.operands[1]);
-  if (expr.kind == Kind::kAfter) return first;
-  return absl::StrCat("CheckIndex(", first, ", ",
-                      emitter_.NameSize(Size::Kind::kIndex, expr.number), ", ", second, ", ",
-                      emitter_.NamePointer(Pointer::kFault, true), ")");
-}
-
-std::string HookWriter::SumFormula(const Expr& expr) {
-  std::vector<std::string> terms;
-  int64_t magnitude = std::abs(expr.number);  // Bounds every partial sum.
-  for (size_t i = 0; i < expr.operands.size(); ++i) {
-    terms.push_back(Value(expr.operands[i]));
-    if (expr.factors[i] != 1) {
-      absl::StrAppend(&terms.back(), " * ", emitter_.NameSize(Size::Kind::kIndex, expr.factors[i]));
-    }
-    const Range& range = *exprs_[expr.operands[i]].range;
-    magnitude += std::abs(expr.factors[i]) * std::max(-range.low, range.high);
-  }
-  if (expr.number != 0) terms.push_back(emitter_.NameSize(Size::Kind::kIndex, expr.number));
-  emitter_.Cover(magnitude);
-  return absl::StrJoin(terms, " + ");
-}
-
-// x, if the expression is erf(x) + 1 in f32, as in GELU.
-std::optional<ExprId> HookWriter::AsErfPlusOne(const Expr& expr) const {
-  if (!expr.Is(ScalarOp::kAdd) || expr.type != DType::kF32) return std::nullopt;
-  for (const int side : {0, 1}) {
-    const Expr& erf = exprs_[expr.operands[side]];
-    if (erf.Is(ScalarOp::kErf) && exprs_.AsFloat(expr.operands[1 - side]) == 1.0)
-      return erf.operands[0];
-  }
-  return std::nullopt;
-}
-
-std::string HookWriter::ScalarFormula(const Expr& expr) {
-  if (const std::optional<ExprId> x = AsErfPlusOne(expr)) return "ErfPlusOne(" + Value(*x) + ")";
-  std::vector<std::string> operands;
-  operands.reserve(expr.operands.size());
-  for (const ExprId operand : expr.operands) operands.push_back(Value(operand));
-
-  // The template argument is the type that the operation works in.
-  const Expr& last = exprs_[expr.operands.back()];
-  absl::string_view type = TypeOf(expr);
-  if (expr.op == ScalarOp::kBitcast && last.range) operands[0] = "i64(" + operands[0] + ")";
-  if (expr.op >= ScalarOp::kEqual && expr.op <= ScalarOp::kLessEqual) {
-    type = exprs_[expr.operands[0]].range ? TypeOf(last) : Name(last.type);
-  }
-  return absl::StrCat(CamelCase(Name(expr.op)), "<", type, ">(", absl::StrJoin(operands, ", "),
-                      ")");
-}
-
-absl::string_view HookWriter::Mutability(const Expr& load) const {
-  return emitter_.slot(static_cast<int>(load.number)).constant ? "kConstant" : "kVariable";
-}
-
-std::string HookWriter::Guard(ExprId guard) {
-  return exprs_.AsConstant(guard) ? "" : ", " + Value(guard);
-}
-
-std::optional<HookWriter::Run> HookWriter::AsRun(int slot, ExprId index, bool writes) {
-  if (hook_.width == 1) return std::nullopt;
-  const std::optional<Neighbors> run =
-      FindNeighbors(exprs_, index, hook_.width, emitter_.slot(slot));
-  if (!run) return std::nullopt;
-  const std::string offset = Value(run->start);
-  if (Varies(run->start)) return std::nullopt;
-  const int count = hook_.width / run->repeats;
-  const std::string lane = run->repeats == 1 ? "lane" : absl::StrCat("lane / ", run->repeats);
-  return Run{absl::StrCat(emitter_.NamePointer(slot, writes), " + ", offset),
-             run->backward ? absl::StrCat(count - 1, " - ", lane) : lane, count, run->backward,
-             run->access_bytes};
-}
-
-std::optional<HookWriter::Run> HookWriter::AsRun(const Expr& load) {
-  Guard(load.operands[1]);  // Whether a guard is carried shows once it is written.
-  if (Varies(load.operands[1])) return std::nullopt;
-  return AsRun(static_cast<int>(load.number), load.operands[0], false);
-}
-
-std::string HookWriter::LoadRun(const Expr& load, const Run& run) {
-  return Declare(before_, "const auto",
-                 absl::StrCat("LoadVector<", Mutability(load), ", ", run.count, ", ",
-                              run.access_bytes, ">(", run.address, Guard(load.operands[1]), ")"));
-}
-
-// The formula for all lanes of `value`, if they are whole words of packed weights.
-std::optional<std::string> HookWriter::Dequantized(ExprId value) {
-  const std::optional<Dequantizing> parts = AsDequantizing(exprs_, value);
-  if (!parts || !hook_.inputs.empty() || hook_.width * parts->bits % 32 != 0) return std::nullopt;
-  const Expr load = exprs_[parts->load];
-  const std::optional<Run> run = AsRun(load);
-  if (!run || run->backward || 8 * run->count != hook_.width * parts->bits) return std::nullopt;
-
-  const std::string bytes = LoadRun(load, *run);
-  const std::string zero_point = Value(parts->zero_point);
-  const std::string scale = Value(parts->scale);
-  const std::string values =
-      absl::StrCat("Dequantize<", parts->bits, ">(", bytes, ", ", zero_point, ", ", scale, ")");
-  const DType type = exprs_[value].type;
-  return type == exprs_[parts->scale].type ? values
-                                           : absl::StrCat("Narrow<", Name(type), ">(", values, ")");
-}
-
-void HookWriter::WriteLoaded(ExprId value) {
-  std::optional<std::string> whole = Dequantized(value);
-  if (!whole && hook_.width > 1 && IsHalf(exprs_[value].type) &&
-      exprs_[value].Is(ScalarOp::kCast)) {
-    whole = Collect(value, "lane");
-  }
-  if (whole) return absl::StrAppend(&after_, "values = ", *whole, ";\n");
-  const std::string element = Value(value);
-  absl::StrAppend(&loop_, "values[lane] = ", element, ";\n");
-}
-
-// Gathers each lane's value into a vector, whose name or formula it returns for use after the loop.
-std::string HookWriter::Collect(ExprId value, absl::string_view lane) {
-  // Halves are rounded two at a time.
-  const Expr expr = exprs_[value];
-  const bool rounds =
-      IsHalf(expr.type) && expr.Is(ScalarOp::kCast) && exprs_[expr.operands[0]].type == DType::kF32;
-  const std::string element = Value(rounds ? expr.operands[0] : value);
-  const std::string name =
-      Declare(before_, VectorType(rounds ? "f32" : Name(expr.type), hook_.width), "{}");
-  absl::StrAppend(&loop_, name, "[", lane, "] = ", element, ";\n");
-  return rounds ? absl::StrCat("Narrow<", Name(expr.type), ">(", name, ")") : name;
-}
-
-void HookWriter::WriteStore(const Store& store) {
-  if (const std::optional<Run> run = AsRun(store.slot, store.index, true)) {
-    const std::string values = Collect(store.value, run->lane);
-    absl::StrAppend(&after_, "StoreVector<", run->access_bytes, ">(", run->address, ", ", values,
-                    ");\n");
-    return;
-  }
-  const std::string value = Value(store.value);
-  const std::string index = Value(store.index);
-  absl::StrAppend(&loop_, emitter_.NamePointer(store.slot, true), "[", index, "] = ", value, ";\n");
+std::string WriteHook(Emitter& emitter, const Hook& hook, const CarriedValues& available,
+                      const CarriedValues& to_save) {
+  return HookWriter(emitter, hook).Write(available, to_save);
 }
 
 }  // namespace shapevm

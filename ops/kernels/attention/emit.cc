@@ -47,15 +47,16 @@ void AddScores(Emitter& emitter, const family::Attention& attention, bool is_spl
   emitter.Flag("kHasLimit", limit.has_value());
   emitter.AddHook({.name = "Limit",
                    .coordinates = {kBatch, kRow},
-                   .parameters = "Index& limit",
+                   .parameters = {"Index& limit"},
                    .outputs = {{"limit", limit.value_or(emitter.exprs().Index(attention.keys))}}});
+  const Code element = {"scores[", Code::Lane(), "]"};
   emitter.AddHook({.name = "Score",
                    .coordinates = {kBatch, kRow, kInner},
-                   .parameters = "f32* scores",
+                   .parameters = {"f32* scores"},
                    .along = kInner,
                    .width = vector,
-                   .inputs = {{Result(0), "scores[lane]"}},
-                   .outputs = {{"scores[lane]", score}}});
+                   .inputs = {{Result(0), element}},
+                   .outputs = {{element, score}}});
 }
 
 Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Store>& row_stores) {
@@ -91,7 +92,7 @@ Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Sto
             8);
   emitter.AddHook({.name = "StoreRow",
                    .coordinates = {kBatch, kRow},
-                   .parameters = "f32 largest, f32 total",
+                   .parameters = {"f32 largest", "f32 total"},
                    .inputs = {{Result(2), "largest"}, {Result(3), "total"}},
                    .stores = row_stores});
 

@@ -10,9 +10,10 @@ using enum Variable;
 
 void AddHooks(Emitter& emitter, const std::vector<Variable>& coordinates, ExprId value,
               Variable load_along, int load_width, const Store& store, int store_width) {
-  emitter.Type("Value", Name(emitter.exprs()[value].type));
-  emitter.AddHook(LoadHook(coordinates, "Value", load_along, load_width, value));
-  emitter.AddHook(StoreHook(coordinates, "Value", kColumn, store_width, {store}));
+  const DType type = emitter.exprs()[value].type;
+  emitter.Type("Value", Name(type));
+  emitter.AddHook(LoadHook(coordinates, load_along, load_width, value));
+  emitter.AddHook(StoreHook(coordinates, type, kColumn, store_width, {store}));
 }
 
 Kernel EmitMap(const Job& job, const family::Map& map, const MapTiling& tiling) {

@@ -106,8 +106,8 @@ std::optional<std::string> FeedByCopies(Emitter& emitter, const Operand& operand
                                   emitter.NamePointer(plain->slot, false)));
   hook.name = "Locate";
   hook.loaded.reset();
-  hook.parameters = operand.name + ", Index& index, bool& present";
-  hook.outputs = {{"if (lane == 0) index", plain->index}, {"present", plain->guard}};
+  hook.parameters = {operand.name, "Index& index", "bool& present"};
+  hook.outputs = {{"index", plain->index}, {"present", plain->guard}};
   emitter.AddHook(hook);
   return absl::Substitute("kIsConstant = false, kRepeats = $0",
                           Overlaps(emitter, operand, plain->slot));
@@ -151,7 +151,7 @@ Operand::Operand(const Job& job, std::string name, ExprId value, Axis outer, Axi
 void AddOperand(Emitter& emitter, const Operand& operand, const Feeding& feeding) {
   const std::string& name = operand.name;
   emitter.Member("struct " + name + ";");
-  Hook hook = LoadHook({kBatch, operand.outer.variable, operand.inner.variable}, Name(operand.type),
+  Hook hook = LoadHook({kBatch, operand.outer.variable, operand.inner.variable},
                        (operand.along_inner ? operand.inner : operand.outer).variable,
                        operand.vector, operand.value);
   absl::string_view feed = "kTensorMap";
@@ -162,7 +162,7 @@ void AddOperand(Emitter& emitter, const Operand& operand, const Feeding& feeding
   }
   if (!traits) {
     feed = "kHook";
-    hook.parameters = absl::StrCat(name, ", ", hook.parameters);
+    hook.parameters = {name};
     emitter.AddHook(hook);
   }
   emitter.Member(absl::Substitute(R"(struct $0 {
@@ -186,16 +186,8 @@ void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int run) 
       std::min(run / sums, Accesses(job, {}, stores.stores).VectorWidth(kColumn, stores.columns));
   emitter.Constant("kStoreVector", vector);
   emitter.Constant("kSumsPerColumn", sums);
-  Hook store{.name = "Store",
-             .coordinates = {kBatch, kRow, kColumn},
-             .parameters = absl::StrCat("const ", VectorType(Name(stores.sum_type), vector * sums),
-                                        "& values, const Carried& carried"),
-             .width = vector,
-             .stores = stores.stores};
-  for (int i = 0; i < sums; ++i) {
-    store.inputs.push_back(
-        {Result(stores.first_result + i), absl::StrCat("values[", sums, " * lane + ", i, "]")});
-  }
+  const Hook store = StoreHook({kBatch, kRow, kColumn}, stores.sum_type, kColumn, vector,
+                               stores.stores, stores.first_result, sums);
   emitter.AddPasses({FetchHook(emitter.exprs(), {store}), store}, true);
 }
 

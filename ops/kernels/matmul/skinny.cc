@@ -60,9 +60,8 @@ std::optional<Kernel> GenerateSkinny(const Job& job, const Product& product) {
   emitter.Type("Sum", Name(ComputeType(type)));
   for (const Operand* operand : {&product.a, &product.b}) {
     emitter.Member("struct " + operand->name + " {};");
-    Hook hook = LoadHook({kBatch, operand->outer.variable, kInner}, Name(type), kInner, vector,
-                         operand->value);
-    hook.parameters = absl::StrCat(operand->name, ", ", hook.parameters);
+    Hook hook = LoadHook({kBatch, operand->outer.variable, kInner}, kInner, vector, operand->value);
+    hook.parameters = {operand->name};
     emitter.AddHook(hook);
   }
   AddStores(emitter, job, product.Results(job), 8);

@@ -26,7 +26,7 @@ std::vector<Hook::Input> DeclareTotals(Emitter& emitter, const family::Reduce& p
     absl::SubstituteAndAppend(&fields,
                               "    $0 of$1[$2];\n    DEVICE $0* Of(Pass<$1>) { return of$1; }\n",
                               IsArg(combiner) ? "Index" : Name(type), i, team.vector_rows());
-    inputs.push_back({Result(i), absl::StrCat("totals.of", i, team.across ? "[lane]" : "[0]")});
+    inputs.push_back({Result(i), {"totals.of", i, "[", team.across ? Code::Lane() : 0, "]"}});
   }
   emitter.Member(absl::StrCat("struct Totals {\n", fields, "  };"));
   return inputs;
@@ -38,19 +38,18 @@ bool AddHooks(Emitter& emitter, const Job& job, const family::Reduce& program,
   const Team& team = tiling.team;
   const int reductions = static_cast<int>(program.reductions.size());
   const std::vector<Hook::Input> totals = DeclareTotals(emitter, program, team);
-  const std::string state = "const Totals& totals, Carried& carried";
+  const std::string state = "const Totals& totals";
 
   std::vector<Hook> hooks;
   for (int i = passes.first; i <= passes.last && i < reductions; ++i) {
     const ExprId value = program.reductions[i].value;
-    Hook& hook = hooks.emplace_back(LoadHook({kRow, kColumn}, Name(emitter.exprs()[value].type),
-                                             team.along(), team.vector, value));
-    hook.parameters = absl::StrCat("Pass<", i, ">, ", state, ", ", hook.parameters);
+    Hook& hook = hooks.emplace_back(LoadHook({kRow, kColumn}, team.along(), team.vector, value));
+    hook.parameters = {absl::StrCat("Pass<", i, ">"), state};
     hook.inputs = totals;
   }
-  Hook elements{"Store", {kRow, kColumn}, state, team.along(), team.vector, totals};
+  Hook elements{"Store", {kRow, kColumn}, {state}, team.along(), team.vector, totals};
   if (passes.last == reductions) {
-    Hook row{"StoreRow", {kRow}, "const Totals& totals", kRow, team.vector_rows(), totals};
+    Hook row{"StoreRow", {kRow}, {state}, kRow, team.vector_rows(), totals};
     for (const Store& store : job.group.stores) {
       (StoresElements(job.group, store) ? elements : row).stores.push_back(store);
     }

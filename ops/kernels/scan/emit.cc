@@ -47,9 +47,8 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   emitter.Flag("kExclusive", scan.exclusive);
   emitter.Flag("kChained", tiles > 1);
   emitter.Constant("kLookBackDepth", 1);
-  emitter.AddHook(LoadHook({kRow, kColumn}, Name(type), team.along(), team.vector, scan.value));
-  emitter.AddHook(
-      StoreHook({kRow, kColumn}, Name(type), team.along(), team.vector, job.group.stores));
+  emitter.AddHook(LoadHook({kRow, kColumn}, team.along(), team.vector, scan.value));
+  emitter.AddHook(StoreHook({kRow, kColumn}, type, team.along(), team.vector, job.group.stores));
 
   const int64_t totals =
       int64_t{team.row_threads} * team.vector_rows() * (1 + team.threads / kWarpSize);

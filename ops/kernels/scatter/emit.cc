@@ -48,7 +48,7 @@ std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
                               replaces ? destination.type : ComputeType(destination.type)));
     emitter.AddHook({.name = "Load",
                      .coordinates = {Variable::kColumn},
-                     .parameters = "Index& index, Stored& update",
+                     .parameters = {"Index& index", "Stored& update"},
                      .outputs = {{"index", scatter.index}, {"update", scatter.value}}});
     kernels.push_back(std::move(emitter).Finish(CeilDiv(scatter.columns, threads), threads));
   }

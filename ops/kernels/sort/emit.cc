@@ -29,12 +29,12 @@ Kernel Emit(const Job& job, const family::Sort& sort, const SortStage& stage, in
   if (from == Pointer::kNull) {
     emitter.Type("Value", Name(job.group.exprs[sort.value].type));
     emitter.Flag("kLargest", sort.largest);
-    emitter.AddHook(LoadHook({kRow, kColumn}, "Value", kColumn, stage.vector, sort.value));
+    emitter.AddHook(LoadHook({kRow, kColumn}, kColumn, stage.vector, sort.value));
   }
   if (to == Pointer::kNull) {
     emitter.AddHook({.name = "Store",
                      .coordinates = {kRow, kColumn},
-                     .parameters = "Index position",
+                     .parameters = {"Index position"},
                      .inputs = {{Result(0), "position"}},
                      .stores = job.group.stores});
   }
