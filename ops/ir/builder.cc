@@ -25,6 +25,13 @@ Array Builder::Apply(Primitive primitive, DType dtype, const Shape& shape,
   return result.ok() ? Wrap(*result) : Placeholder(dtype, shape);
 }
 
+Array Builder::DeferRounding(const Array& wide, DType half) {
+  if (failed()) return Placeholder(half, wide.shape());
+  const absl::StatusOr<Value> result = recorder_.DeferRounding(Unwrap(wide), half);
+  Report(result.status());
+  return result.ok() ? Wrap(*result) : Placeholder(half, wide.shape());
+}
+
 Array Builder::IntTable(absl::Span<const int64_t> numbers, const Shape& shape, DType dtype) {
   const Array table = Wrap(recorder_.Literal(DType::kI64, shape, AsBytes(numbers)));
   return Apply(primitive::Elementwise{ScalarOp::kCast}, dtype, shape, {table});

@@ -25,6 +25,8 @@ class Array {
   int rank() const { return static_cast<int>(shape_.size()); }
   int64_t count() const { return ElementCount(shape_); }
   bool known() const { return value_ && value_->known(); }
+  bool unrounded() const { return value_ && value_->unrounded() != nullptr; }
+  bool IsSame(const Array& other) const { return value_ == other.value_; }
   Builder& builder() const { return *builder_; }
 
   // A negative axis counts from the end.
@@ -72,6 +74,9 @@ class Builder {
   // Recorder::Record.
   Array Apply(Primitive primitive, DType dtype, const Shape& shape,
               absl::Span<const Array> operands);
+
+  // Recorder::DeferRounding.
+  Array DeferRounding(const Array& wide, DType half);
 
   // Host numbers in row-major order, converted as by ScalarOp::kCast.
   Array IntTable(absl::Span<const int64_t> numbers, const Shape& shape, DType dtype = DType::kI64);

@@ -17,6 +17,8 @@ namespace {
 // Reading the clock then costs nothing to speak of.
 constexpr int64_t kRecordsBetweenInterrupts = 256;
 
+constexpr primitive::Elementwise kConversion{ScalarOp::kCast};
+
 // Every element of `shape` from a scalar.
 primitive::Restride Spread(const Shape& shape) {
   return {Dims(), Dims(shape.size(), -1), Dims(shape.size())};
@@ -31,6 +33,11 @@ bool ChangesNothing(const Node& node, absl::Span<const Value> operands) {
   }
   if (const auto* reduce = node.As<primitive::Reduce>()) return reduce->axes.empty();
   return node.Is<primitive::Reshape, primitive::Pad>() && operands[0].shape() == node.shape;
+}
+
+bool WidensFloat(const Node& node) {
+  const auto* map = node.As<primitive::Elementwise>();
+  return map != nullptr && map->op == ScalarOp::kCast && IsFloat(node.dtype) && !IsHalf(node.dtype);
 }
 
 // The result of joining no elements, as a number that a cast takes to `dtype`.
@@ -108,11 +115,29 @@ absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const S
     }
   }
   if (ChangesNothing(node, operands)) return operands[0];
+  if (const Value* wide = operands.empty() ? nullptr : operands[0].unrounded()) {
+    if (WidensFloat(node)) return Record(std::move(node.primitive), dtype, shape, {*wide});
+    if (node.Is<primitive::Restride, primitive::Reshape>()) {
+      ASSIGN_OR_RETURN(const Value view,
+                       Record(std::move(node.primitive), wide->dtype(), shape, {*wide}));
+      return DeferRounding(view, dtype);
+    }
+  }
   if (node.count() <= kMaxFolded && absl::c_all_of(operands, std::mem_fn(&Value::known))) {
     return Fold(std::move(node), operands);
   }
   if (std::exchange(cut_, false)) RETURN_IF_ERROR(Flush());
   return Defer(std::move(node), operands);
+}
+
+// The half has a state of its own, since an explicit cast of the same f32 must round.
+absl::StatusOr<Value> Recorder::DeferRounding(const Value& wide, DType half) {
+  Value value(std::make_shared<Value::State>(half, wide.shape()));
+  if (wide.known() && wide.count() <= kMaxFolded) {
+    ASSIGN_OR_RETURN(value, Record(kConversion, half, wide.shape(), {wide}));
+  }
+  value.state_->unrounded = std::make_unique<Value>(wide);
+  return value;
 }
 
 // Joins the parts in runs of the most that a node takes, and then the runs.
@@ -156,8 +181,7 @@ absl::StatusOr<Value> Recorder::RecordOnEmpty(const Node& node, absl::Span<const
 
 absl::StatusOr<Value> Recorder::Filled(DType dtype, const Shape& shape, double number) {
   const Value wide = Literal(DType::kF64, {}, AsBytes<double>({number}));
-  ASSIGN_OR_RETURN(const Value scalar,
-                   Record(primitive::Elementwise{ScalarOp::kCast}, dtype, {}, {wide}));
+  ASSIGN_OR_RETURN(const Value scalar, Record(kConversion, dtype, {}, {wide}));
   return Record(Spread(shape), dtype, shape, {scalar});
 }
 
@@ -215,6 +239,9 @@ NodeId Recorder::Enter(Node node, absl::Span<const Value> operands) {
 
 NodeId Recorder::Enter(const Value& value) {
   Value::State& state = *value.state_;
+  if (state.unrounded && !state.known) {
+    return Enter({kConversion, state.dtype, state.shape}, {*state.unrounded});
+  }
   if (state.generation != generation_) {
     const bool is_literal =
         state.known && (value.count() <= kMaxFolded || !state.host->buffer->constant);
@@ -268,6 +295,9 @@ absl::Status Recorder::Flush(absl::Span<const Destination> destinations) {
     outputs.push_back(tensor);
     if (!value.state_->host && !value.state_->device) value.state_->device = tensor;
   }
+
+  // Once a half is stored, its f32 need not be.
+  for (const Destination& stored : destinations) stored.value.state_->unrounded.reset();
 
   const std::unique_ptr<Pending> pending = std::exchange(pending_, std::make_unique<Pending>());
   ++generation_;
@@ -361,7 +391,7 @@ absl::StatusOr<Tensor> Recorder::ReadAs(DType dtype, const Value& value) {
   if (IsEmpty(value)) return MakeHostTensor(dtype, value.shape());
   ASSIGN_OR_RETURN(const Tensor tensor, Read(value));
   if (tensor.dtype == dtype) return tensor;
-  const Node cast{primitive::Elementwise{ScalarOp::kCast}, dtype, tensor.shape()};
+  const Node cast{kConversion, dtype, tensor.shape()};
   ASSIGN_OR_RETURN(const Tensor converted, evaluate_(cast, {tensor}));
   return MakeHostTensor(dtype, tensor.shape(), RowMajorBytes(converted));
 }

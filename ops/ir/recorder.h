@@ -65,6 +65,10 @@ class Recorder {
   absl::StatusOr<Value> Record(Primitive primitive, DType dtype, const Shape& shape,
                                absl::Span<const Value> operands);
 
+  // An f32 as a half that is rounded only for what needs a half. A cast to a wider float reads the
+  // f32 itself, and a view stays unrounded too.
+  absl::StatusOr<Value> DeferRounding(const Value& wide, DType half);
+
   // Starts a Region that fills the destinations, and computes every other pending Value that is
   // still held. So let go of dead Values first.
   absl::Status Flush(absl::Span<const Destination> destinations = {});

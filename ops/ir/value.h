@@ -24,6 +24,12 @@ class Value {
   // Whether the host has the elements, and may build them into a Region.
   bool known() const { return state_->known; }
 
+  // For a half whose rounding is deferred, the f32 that it stands for. Otherwise null.
+  const Value* unrounded() const { return state_->unrounded.get(); }
+
+  // Whether both are known to be the same tensor.
+  bool operator==(const Value&) const = default;
+
  private:
   friend class Recorder;
 
@@ -34,9 +40,10 @@ class Value {
     Shape shape;
     bool known = false;
 
-    // A value with neither tensor is pending: only its node says what it is.
+    // A value with neither tensor is pending: only its node says what it is, or `unrounded`.
     std::optional<Tensor> host;
     std::optional<Tensor> device;
+    std::unique_ptr<const Value> unrounded;
 
     // Its node in the graph, valid while `generation` is the Recorder's.
     NodeId node = -1;

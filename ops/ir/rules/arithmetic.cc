@@ -34,6 +34,12 @@ Pair ToArrays(Term a, Term b) {
   return pair;
 }
 
+// The result `y` of arithmetic in f32 on the halves `a` and `b`, as a half.
+Array AsHalf(const Array& y, const Array& a, const Array& b) {
+  const auto defers = [](const Array& x) { return x.unrounded() || x.count() == 1; };
+  return a.IsSame(b) || (defers(a) && defers(b)) ? CastUnrounded(y, a.dtype()) : Cast(y, a.dtype());
+}
+
 }  // namespace
 
 const Array* Term::array() const {
@@ -59,10 +65,16 @@ Array Cast(const Array& x, DType dtype) {
 
 Array Widen(const Array& x) { return Cast(x, ComputeType(x.dtype())); }
 
+Array CastUnrounded(const Array& x, DType dtype) {
+  const bool defers = x.dtype() == DType::kF32 && IsHalf(dtype);
+  return defers ? x.builder().DeferRounding(x, dtype) : Cast(x, dtype);
+}
+
 Array AsFloat(const Array& x) { return IsInteger(x.dtype()) ? Cast(x, DType::kF64) : Widen(x); }
 
 Array Unary(ScalarOp op, const Array& x) {
   CheckType(op, x);
+  if (x.unrounded()) return CastUnrounded(Unary(op, Widen(x)), x.dtype());
   return x.builder().Apply(primitive::Elementwise{op}, x.dtype(), x.shape(), {x});
 }
 
@@ -72,6 +84,10 @@ Array Binary(ScalarOp op, Term a, Term b) {
   Builder& builder = left.builder();
   const Shape shape = BroadcastShapes(builder, left.shape(), right.shape());
   const bool compares = IsBetween(op, ScalarOp::kEqual, ScalarOp::kLessEqual);
+  const bool squares = op == ScalarOp::kMul && IsHalf(left.dtype()) && left.IsSame(right);
+  if (!compares && (squares || left.unrounded() || right.unrounded())) {
+    return AsHalf(Binary(op, Widen(left), Widen(right)), left, right);
+  }
   return builder.Apply(primitive::Elementwise{op}, compares ? DType::kBool : left.dtype(), shape,
                        {BroadcastTo(left, shape), BroadcastTo(right, shape)});
 }
@@ -82,6 +98,9 @@ Array Where(const Array& condition, Term a, Term b) {
     builder.Fail("condition: expected bool, got ", LongName(condition.dtype()));
   }
   const auto [left, right] = ToArrays(a, b);
+  if (left.unrounded() || right.unrounded()) {
+    return AsHalf(Where(condition, Widen(left), Widen(right)), left, right);
+  }
   const Shape shape = BroadcastShapes(builder, condition.shape(),
                                       BroadcastShapes(builder, left.shape(), right.shape()));
   return builder.Apply(
@@ -108,6 +127,9 @@ Array Pow(const Array& x, double exponent) {
 
 Array Reduce(Combiner combiner, const Array& x, Dims axes) {
   CheckCombinable(combiner, x);
+  if (combiner == Combiner::kSum && IsHalf(x.dtype())) {
+    return CastUnrounded(Sum(Widen(x), axes), x.dtype());
+  }
   absl::c_sort(axes);
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;

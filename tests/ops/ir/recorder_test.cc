@@ -106,6 +106,19 @@ TEST_F(RecorderTest, FlushStoresExactlyThePendingValuesThatAreHeld) {
   EXPECT_EQ(Elements(Call("mul", {held, x})), "f32[2] -2 -8");
 }
 
+TEST_F(RecorderTest, ASquareOfHalvesStaysUnroundedAcrossAFlush) {
+  const Value x = Argument("f16[2] 300 400");
+  const Value squares = Call("mul", {x, x});
+  ASSERT_TRUE(recorder().Flush().ok());
+  EXPECT_EQ(Elements(Call("sqrt", {Call("reduce_sum", {squares})})), "f16[] 500");
+  EXPECT_EQ(Elements(squares), "f16[2] inf inf");
+}
+
+TEST_F(RecorderTest, AnUnroundedResultIsStoredOnlyAsAHalf) {
+  EXPECT_EQ(RegionOf(Call("reduce_sum", {Argument("f16[5]")})).outputs().size(), 1);
+  EXPECT_TRUE(recorder().replay());
+}
+
 TEST_F(RecorderTest, FlushWithNothingHeldRunsNothing) {
   Call("exp", {Argument("f32[2]")});
   ASSERT_TRUE(recorder().Flush().ok());

@@ -361,6 +361,12 @@ void AddAttention(Table& table) {
              "y = transpose(y); y = add(y, r)",
              "y, p"},
             kLarge);
+  table.Add(
+      "Exported_spelled_softmax", "f16",
+      {"q: T[37,32], k: T[32,41], v: T[41,32]",
+       "s = matmul(q, k); s = div(s, T 8); m = reduce_max(s, [1], keep_dims=1); s = sub(s, m);"
+       "e = exp(s); t = reduce_sum(e, [1], keep_dims=1); p = div(e, t); y = matmul(p, v)"},
+      kSmall);
   table.Add("Exported_shared_scores", "f16",
             {"q: T[2,16,16], k: T[2,16,16], v: T[2,16,16], bias: T[2,16,16]",
              "s = matmul(q, k); p = softmax(s); y = matmul(p, v);"
