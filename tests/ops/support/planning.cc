@@ -6,16 +6,20 @@
 
 namespace shapevm::test {
 
-absl::StatusOr<Planning> PlanCase(const Case& test_case, const jit::Target& target,
-                                  KernelForm form) {
-  Boundary boundary = BoundaryOf(test_case.inputs, {});
+Boundary BoundaryOf(const Case& test_case) {
+  Boundary boundary = shapevm::BoundaryOf(test_case.inputs, {});
   boundary.outputs.resize(test_case.region->outputs().size());
   for (size_t i = 0; test_case.unaligned_outputs && i < boundary.outputs.size(); ++i) {
     boundary.outputs[i].alignment =
         SizeOf(test_case.region->node(test_case.region->outputs()[i]).dtype);
   }
   for (const auto& [output, input] : test_case.ties) boundary.outputs[output].tied_input = input;
-  return PlanRegion(*test_case.region, boundary, target,
+  return boundary;
+}
+
+absl::StatusOr<Planning> PlanCase(const Case& test_case, const jit::Target& target,
+                                  KernelForm form) {
+  return PlanRegion(*test_case.region, BoundaryOf(test_case), target,
                     {.precision = test_case.precision, .form = form});
 }
 

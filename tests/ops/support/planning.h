@@ -9,6 +9,8 @@
 
 namespace shapevm::test {
 
+Boundary BoundaryOf(const Case& test_case);
+
 absl::StatusOr<Planning> PlanCase(const Case& test_case, const jit::Target& target,
                                   KernelForm form = KernelForm::kExact);
 
