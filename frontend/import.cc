@@ -43,6 +43,14 @@ absl::StatusOr<vm::Parameter> ToParameter(absl::string_view role, const ValueInf
   return parameter;
 }
 
+// Exporters give one name to sizes that differ, and ONNX Runtime never compares them.
+absl::StatusOr<vm::Parameter> ToInput(const ValueInfoProto& info) {
+  ASSIGN_OR_RETURN(vm::Parameter input, ToParameter("input", info));
+  const auto is_named = [](const vm::Dimension& dimension) { return !dimension.name.empty(); };
+  input.loose = input.shape && std::ranges::any_of(*input.shape, is_named);
+  return input;
+}
+
 int64_t CountNodes(const GraphProto& graph) {
   int64_t count = std::ssize(graph.nodes);
   for (const NodeProto& node : graph.nodes) {
@@ -98,7 +106,7 @@ absl::Status ModelImporter::LowerMain() {
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       const ValueInfoProto& input = graph.inputs[i];
       if (initializers.contains(input.name) != optional) continue;
-      ASSIGN_OR_RETURN(vm::Parameter parameter, ToParameter("input", input));
+      ASSIGN_OR_RETURN(vm::Parameter parameter, ToInput(input));
       if (optional) {
         ASSIGN_OR_RETURN(parameter.default_constant, Constant(*initializers[input.name]));
       }

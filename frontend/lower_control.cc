@@ -77,6 +77,12 @@ Register StackSlices(Lowering& node, Register list, const ValueInfoProto& slice,
   return node.Op("list_stack", {list, if_empty}, {{"axis", axis}});
 }
 
+// A Loop's counter or condition, at the rank that the body declares: exporters write [] and [1].
+Register AsDeclared(Lowering& node, Register element, const ValueInfoProto& input) {
+  if (!input.shape) return element;
+  return node.Reshape(element, node.Vector(Shape(input.shape->size(), 1)));
+}
+
 // Scan's body maps (states..., slices of the inputs...) to (states..., slices of the outputs...).
 class Scanner {
  public:
@@ -203,6 +209,9 @@ void LowerLoop(Lowering& node) {
 
   Registers results = Repeat(node, loop, [&](Register number, Registers inputs) {
     inputs.insert(inputs.begin(), number);
+    for (size_t i = 0; i < std::min<size_t>(body.inputs.size(), 2); ++i) {
+      inputs[i] = AsDeclared(node, inputs[i], body.inputs[i]);
+    }
     return node.Inline(body, inputs, count);
   });
   for (size_t i = loop.carried.size(); i < count; ++i) {

@@ -47,8 +47,13 @@ void LowerCastLike(Lowering& node) {
 }
 
 void LowerClip(Lowering& node) {
-  if (node.opset() >= 11) return node.Finish();
   const Register x = node.Input(0);
+  if (node.opset() >= 11) {
+    // Exporters also write bounds of shape [1], which must not give a scalar an axis.
+    node.Finish();
+    node.outputs() = {node.Reshape(node.outputs()[0], node.Op("shape", {x}))};
+    return;
+  }
   const auto bound = [&](absl::string_view name) {
     const AttributeProto* value = node.Find(name, kFloat);
     return value ? node.Op("cast_like", {node.FloatScalar(value->f), x}) : kNoRegister;

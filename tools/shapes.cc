@@ -32,7 +32,7 @@ absl::Status ApplyFlags(const ShapeFlags& flags, absl::Span<InputShape> inputs) 
   return unused.empty() ? absl::OkStatus() : NoSuchName("input", unused.begin()->first, names);
 }
 
-// A run reports the inputs that disagree with their declarations or with each other.
+// A name that the inputs give two sizes stays open. A run reports what the function does not allow.
 NamedSizes FindNamedSizes(absl::Span<const InputShape> inputs) {
   NamedSizes named;
   for (const InputShape& input : inputs) {
@@ -40,7 +40,9 @@ NamedSizes FindNamedSizes(absl::Span<const InputShape> inputs) {
       continue;
     for (size_t axis = 0; axis < input.actual->size(); ++axis) {
       const std::string& name = (*input.declared)[axis].name;
-      if (!name.empty()) named.emplace(name, (*input.actual)[axis]);
+      if (name.empty()) continue;
+      int64_t& size = named.try_emplace(name, (*input.actual)[axis]).first->second;
+      if (size != (*input.actual)[axis]) size = SVM_OPEN;
     }
   }
   return named;

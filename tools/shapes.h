@@ -54,7 +54,7 @@ struct InputShape {
 };
 
 // Sets `actual` wherever it is unset: from the flags, which are single shapes, else from the
-// declared sizes and from the named ones that other inputs settle. Only an input that is left to
+// declared sizes and from the named ones that other inputs agree on. Only an input that is left to
 // its default stays unset.
 absl::Status ResolveShapes(const ShapeFlags& flags, absl::Span<InputShape> inputs);
 

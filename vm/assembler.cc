@@ -48,6 +48,7 @@ absl::Status ParseDimension(Lexer& lexer, Dimension& dimension) {
 }
 
 absl::Status ParseType(Lexer& lexer, Parameter& parameter) {
+  parameter.loose = lexer.Accept("loose");
   if (!lexer.Accept("?")) {
     ASSIGN_OR_RETURN(parameter.dtype, ParseElementType(lexer));
   }

@@ -44,6 +44,7 @@ inline constexpr absl::string_view kTags[kSectionCount] = {"DATA", "CONS", "OPS_
 inline constexpr uint8_t kHasType = 1;
 inline constexpr uint8_t kHasShape = 2;
 inline constexpr uint8_t kHasDefault = 4;
+inline constexpr uint8_t kLoose = 8;
 
 // The XXH3-64 of the pieces, end to end.
 uint64_t Checksum(absl::Span<const absl::string_view> pieces);

@@ -225,7 +225,7 @@ std::vector<const Op*> ReadOps(Decoder& in) {
 
 Parameter ReadParameter(Decoder& in) {
   Parameter parameter{std::string(in.String())};
-  const int flags = in.Choice<int>(2 * format::kHasDefault, "the parameter flags");
+  const int flags = in.Choice<int>(2 * format::kLoose, "the parameter flags");
   if ((flags & format::kHasType) != 0) parameter.dtype = in.Type();
   if ((flags & format::kHasShape) != 0) {
     parameter.shape = in.List<std::vector<Dimension>>(kMaxRank, "a rank", [&] {
@@ -235,6 +235,7 @@ Parameter ReadParameter(Decoder& in) {
     });
   }
   if ((flags & format::kHasDefault) != 0) parameter.default_constant = in.Index();
+  parameter.loose = (flags & format::kLoose) != 0;
   return parameter;
 }
 

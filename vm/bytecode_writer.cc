@@ -44,7 +44,8 @@ void Encode(const Parameter& parameter, Encoder& out) {
   out.String(parameter.name);
   out.Unsigned((parameter.dtype ? format::kHasType : 0) |
                (parameter.shape ? format::kHasShape : 0) |
-               (parameter.default_constant ? format::kHasDefault : 0));
+               (parameter.default_constant ? format::kHasDefault : 0) |
+               (parameter.loose ? format::kLoose : 0));
   if (parameter.dtype) out.Unsigned(static_cast<int>(*parameter.dtype));
   if (parameter.shape) {
     out.Unsigned(parameter.shape->size());

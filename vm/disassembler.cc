@@ -104,8 +104,9 @@ class FunctionPrinter {
 
   std::string FormatParameter(const Parameter& parameter) const {
     std::string text = FormatName(parameter.name);
-    if (parameter.dtype || parameter.shape) {
-      absl::StrAppend(&text, ": ", parameter.dtype ? Name(*parameter.dtype) : "?");
+    if (parameter.dtype || parameter.shape || parameter.loose) {
+      absl::StrAppend(&text, parameter.loose ? ": loose " : ": ",
+                      parameter.dtype ? Name(*parameter.dtype) : "?");
     }
     if (parameter.shape) absl::StrAppend(&text, "[", Join(*parameter.shape, FormatDimension), "]");
     if (parameter.default_constant) text += " = " + FormatConstant(*parameter.default_constant);

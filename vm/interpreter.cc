@@ -24,7 +24,7 @@ absl::Status CheckArguments(const Function& function, absl::Span<const Object> a
     const auto* value = std::get_if<Value>(&argument);
     if (value == nullptr) return absl::OkStatus();
     RETURN_IF_ERROR(CheckType(input, value->dtype(), value->shape()));
-    if (!input.shape) return absl::OkStatus();
+    if (!input.shape || input.loose) return absl::OkStatus();
     for (int axis = 0; axis < value->rank(); ++axis) {
       const std::string& name = (*input.shape)[axis].name;
       if (name.empty()) continue;

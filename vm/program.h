@@ -34,7 +34,7 @@ struct Dimension {
   static constexpr int64_t kOpen = -1;
 
   int64_t size = kOpen;
-  std::string name;  // Only if open. Among a call's inputs, one name has one size.
+  std::string name;  // Only if open. Among a call's inputs that are not loose, it has one size.
   bool operator==(const Dimension&) const = default;
 };
 
@@ -45,6 +45,7 @@ struct Parameter {
   std::optional<DType> dtype;
   std::optional<std::vector<Dimension>> shape;
   std::optional<int> default_constant;  // Stands in for an input that the caller leaves out.
+  bool loose = false;                   // The names of its sizes describe them, and bind nothing.
   bool operator==(const Parameter&) const = default;
 };
 

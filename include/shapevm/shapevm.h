@@ -182,8 +182,9 @@ SVM_API size_t svm_function_output_count(const svm_function* function);
 SVM_API const svm_parameter* svm_function_input(const svm_function* function, size_t index);
 SVM_API const svm_parameter* svm_function_output(const svm_function* function, size_t index);
 
-// The type, the rank and each size may be SVM_OPEN. An open size may have a name, else it has "";
-// among a run's inputs, one name has one size. An output's shape is only what its model claims.
+// The type, the rank and each size may be SVM_OPEN. An open size may have a name, else it has "".
+// Among a run's inputs, one name has one size, unless they are ONNX's or assembly declares them
+// `loose`. An output's shape is only what its model claims.
 SVM_API const char* svm_parameter_name(const svm_parameter* parameter);
 SVM_API svm_dtype svm_parameter_dtype(const svm_parameter* parameter);
 SVM_API int32_t svm_parameter_rank(const svm_parameter* parameter);

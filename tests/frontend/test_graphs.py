@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from library import ShapeVmError
-from models import NEWEST, assert_same, f32, i64, noise, parse, single, wrap
+from models import NEWEST, assert_same, f32, i64, noise, parse, run_onnxruntime, single, wrap
 from onnx import helper, numpy_helper
 
 X = f32([1, -2, 3])
@@ -71,6 +71,33 @@ def test_nested_loops_capture_outer_values_and_grow_their_state(run):
       >
     }""")
     assert_same(run(model, i64(3), X), [np.concatenate([X, X, 2 * X, 3 * X])])
+
+
+@pytest.mark.parametrize("given", [(), (1,)])
+@pytest.mark.parametrize("declared", [(), (1,)])
+def test_a_loops_counter_and_condition_have_the_rank_that_its_body_declares(run, declared, given):
+    inner, outer = ("[1]" if shape else "" for shape in (declared, given))
+    model = parse(f"""
+    g (int64{outer} n, bool{outer} go) => (counters, conditions) {{
+      counters, conditions = Loop (n, go) <
+        body = step (int64{inner} i, bool{inner} c) => (bool{inner} more, j, d) {{
+          more = Identity(c) j = Identity(i) d = Identity(c)
+        }}
+      >
+    }}""")
+    inputs = np.full(given, 3), np.full(given, True)
+    expected = [i64([0, 1, 2]).reshape(3, *declared), np.full((3, *declared), True)]
+    assert_same(run(model, *inputs), expected)
+    if declared == given:  # ONNX Runtime refuses the others.
+        assert_same(run_onnxruntime(model, *inputs), expected)
+
+
+def test_if_takes_a_condition_of_one_element_at_any_rank(run_cpu):
+    model = parse("""
+    g (bool[1] c, float[3] x) => (float[3] y) {
+      y = If (c) <then_branch = a () => (z) { z = Neg(x) }, else_branch = b () => (z) { z = Abs(x) }>
+    }""")
+    assert_same([run_cpu(model, [c], X)[0] for c in (True, False)], [-X, abs(X)])
 
 
 LOCAL = '<domain: "local", opset_import: ["": 21, "local": 1]>'
@@ -171,9 +198,20 @@ def test_inputs_and_initializers_can_be_outputs(run):
     assert_same(run(wrap([], {"x": X}, ["x", "w"], stored={"w": i64([4])}), X), [X, i64([4])])
 
 
-def test_placeholder_dimensions_need_not_be_equal(run_cpu):
-    model = parse("g (float[None] a, float[None] b) => (float[?] y) { y = Concat <axis=0> (a, b) }")
-    assert_same(run_cpu(model, X[:1], X[1:]), [X])
+@pytest.mark.parametrize("n", ["None", "length"])
+def test_dimensions_of_one_name_need_not_be_equal(run, n):
+    model = parse(f"g (float[{n}] a, float[{n}] b) => (y) {{ y = Concat <axis=0> (a, b) }}")
+    assert_same(run(model, X[:1], X[1:]), [X])
+
+
+def test_dimensions_of_one_name_may_differ_in_bytecode_and_assembly_too(tool, vmrun_cpu, tmp_path):
+    onnx_file, bytecode, assembly = (tmp_path / name for name in ("m.onnx", "m.bc", "m.svm"))
+    onnx.save(parse("g (float[n] a, float[n] b) => (y) { y = Concat <axis=0> (a, b) }"), onnx_file)
+    tool("vmc")(onnx_file, "-o", bytecode)
+    assembly.write_text(tool("vmc")(bytecode, "--disassemble").stdout)
+    assert "a: loose f32[n]" in assembly.read_text()
+    for path in bytecode, assembly:
+        assert_same([vmrun_cpu.run(path, {"a": X[:1], "b": X[1:]}).outputs["y"]], [X])
 
 
 def test_an_unused_initializer_may_have_any_type(run_cpu):

@@ -22,6 +22,7 @@ AGREE_WITH_ONNXRUNTIME = {
     ),
     "clip_6": single("Clip", X, opset=7, min=-0.5, max=0.25),
     "clip_6_from_below": single("Clip", X, opset=10, min=0.0),
+    "clip_of_a_scalar_by_vectors": single("Clip", f32(2), f32([0]), f32([1])),
     "constant_of_shape_default": single("ConstantOfShape", i64([2, 3])),
     "dropout_7": single("Dropout", X, opset=7, ratio=0.3),
     "eye_like_keeps_the_type": single("EyeLike", np.zeros((3, 4), np.int32), k=1),

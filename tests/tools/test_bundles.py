@@ -125,6 +125,19 @@ def test_a_list_of_shapes_gets_exact_kernels(make_bundle, without_nvrtc, example
     without_nvrtc(*flags, "--shape", "a=4x4", status=1)
 
 
+def test_loose_sizes_of_one_name_vary_apart_if_their_flags_differ(
+    make_bundle, without_nvrtc, program, tmp_path
+):
+    model = program(
+        "func main(a: loose f32[n], b: loose f32[n], c: loose f32[n]) -> (y) {\n"
+        " y = mul(b, c)\n y = concat(a, y, axis=0)\n return y\n}\n"
+    )
+    shapes = ("--shape", "a=2,3", "--shape", "b=4,5", "--shape", "c=4,5")
+    assert "left out" not in make_bundle(model, tmp_path / "kernels", *shapes).stderr
+    flags = (model, "--kernels", tmp_path / "kernels", "--forms", "exact", "--check")
+    without_nvrtc(*flags, "--shape", "a=2", "--shape", "b=5", "--shape", "c=5")
+
+
 def test_a_size_from_data_needs_its_range(make_bundle, without_nvrtc, program, tmp_path):
     model, kernels = program(NONZERO), tmp_path / "kernels"
     assert "--count 0..1000" in make_bundle(model, kernels, status=1).stderr

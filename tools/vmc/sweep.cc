@@ -73,30 +73,35 @@ absl::StatusOr<Sweep> Sweep::Create(const vm::Module& module, int function, cons
     input.actual = Sizes(axes.size());
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       const bool is_declared = input.declared && input.declared->size() == axes.size();
-      RETURN_IF_ERROR(sweep.AddVariable(is_declared ? (*input.declared)[axis].name : "", axes[axis],
-                                        {index, axis}));
+      const std::string size_name = is_declared ? (*input.declared)[axis].name : "";
+      RETURN_IF_ERROR(
+          sweep.AddVariable({size_name, callee.inputs[index].loose, axes[axis]}, {index, axis}));
       sweep.has_ranges_ |= axes[axis].HasRange();
     }
   }
   for (size_t i = 0; i < counts.size(); ++i) {
-    RETURN_IF_ERROR(sweep.AddVariable("", counts[i], {std::nullopt, i}));
+    RETURN_IF_ERROR(sweep.AddVariable({.sizes = counts[i]}, {std::nullopt, i}));
   }
   RETURN_IF_ERROR(sweep.At(0).status());
   return sweep;
 }
 
-absl::Status Sweep::AddVariable(const std::string& name, const SizeSet& sizes, Place place) {
-  const auto namesake = std::ranges::find(variables_, name, &Variable::name);
-  if (!name.empty() && namesake != variables_.end()) {
-    namesake->places.push_back(place);
-    if (namesake->sizes == sizes) return absl::OkStatus();
-    return Invalid("--shape gives the dimension ", Quote(name), " different sizes in two places");
+absl::Status Sweep::AddVariable(Variable added, Place place) {
+  for (Variable& known : variables_) {
+    if (added.name.empty() || known.name != added.name) continue;
+    if (known.sizes == added.sizes) {
+      known.places.push_back(place);
+      return absl::OkStatus();
+    }
+    if (known.loose || added.loose) continue;
+    return Invalid("--shape gives the dimension ", Quote(added.name),
+                   " different sizes in two places");
   }
-  if (sizes.size() > kMaxCalls / size_) {
+  if (added.sizes.size() > kMaxCalls / size_) {
     return Invalid("the ranges make more than ", kMaxCalls, " calls, and each must be planned");
   }
-  size_ *= sizes.size();
-  variables_.push_back({name, sizes, {place}});
+  size_ *= added.sizes.size();
+  variables_.emplace_back(std::move(added)).places = {place};
   return absl::OkStatus();
 }
 

@@ -22,7 +22,8 @@ class Sweep {
     Sizes counts;
   };
 
-  // Axes that the function gives one name vary together. `counts` are the values of --count.
+  // Axes that the function gives one name vary together, unless an input is loose and the flags
+  // give them different sizes. `counts` are the values of --count.
   static absl::StatusOr<Sweep> Create(const vm::Module& module, int function,
                                       const ModelFlags& flags, absl::Span<const SizeSet> counts);
 
@@ -41,11 +42,12 @@ class Sweep {
 
   struct Variable {
     std::string name;
+    bool loose = false;
     SizeSet sizes;
     std::vector<Place> places;
   };
 
-  absl::Status AddVariable(const std::string& name, const SizeSet& sizes, Place place);
+  absl::Status AddVariable(Variable added, Place place);
 
   int function_ = 0;
   Ties ties_;
