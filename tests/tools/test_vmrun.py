@@ -50,6 +50,26 @@ def test_seeds_missing_inputs_the_same_way_each_time(vmrun_cpu, program):
     assert c == 7
 
 
+def test_a_name_with_two_sizes_carries_over_neither(vmrun_cpu, program):
+    model = program(
+        "func main(a: loose f32[n], b: loose f32[n], c: loose f32[n]) -> (c) {\n return c\n}"
+    )
+    assert vmrun_cpu.run(model, {}, "--shape", "a=2").outputs["c"].shape == (2,)
+    done = vmrun_cpu(model, "--shape", "a=2", "--shape", "b=5", status=1)
+    assert 'input "c" has the open shape [n]: give its sizes' in done.stderr
+
+
+def test_once_a_file_is_given_only_shape_seeds_an_input(vmrun_cpu, program, tmp_path):
+    model = program("func main(a: f32[n], b: f32[n], c = 7) -> (b, c) {\n return b, c\n}")
+    np.save(tmp_path / "a.npy", np.float32([1, 2]))
+    given = ("-i", f"a={tmp_path}/a.npy")
+    [line] = vmrun_cpu(model, *given, "-o", tmp_path / "out", status=1).stderr.splitlines()
+    assert 'no file for the input "b": give -i b=FILE, or --shape b=SIZES' in line
+    assert not (tmp_path / "out").exists()
+    outputs = vmrun_cpu.run(model, {}, *given, "--shape", "b=2").outputs
+    assert (outputs["b"].shape, outputs["c"]) == ((2,), 7)
+
+
 def test_calls_a_function_by_name(vmrun_cpu, program):
     model = program("func main() -> (y) {\n return 1\n}\nfunc other() -> (z) {\n return 2\n}")
     assert vmrun_cpu.run(model, {}, "--function", "other").outputs == {"z": 2}

@@ -38,6 +38,23 @@ InputShape DescribeInput(const svm_parameter* parameter, const std::optional<Arr
   return input;
 }
 
+// Whoever gives some files means the results to come from real data.
+absl::Status CheckNoneForgotten(const RunFlags& flags, const Call& call) {
+  if (flags.inputs.empty()) return absl::OkStatus();
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < call.inputs.size(); ++i) {
+    const std::string& name = call.input_names[i];
+    const bool has_default = svm_parameter_has_default(svm_function_input(call.function, i));
+    if (!call.inputs[i] && !has_default && !flags.model.shapes.contains(name))
+      missing.push_back(name);
+  }
+  if (missing.empty()) return absl::OkStatus();
+  const std::string first = Printable(missing[0]);
+  return Invalid("no file for the input", missing.size() > 1 ? "s " : " ", ListNames(missing),
+                 ": give -i ", first, "=FILE, or --shape ", first,
+                 "=SIZES to fill it from a fixed seed");
+}
+
 absl::Status SeedInputs(const RunFlags& flags, Call& call, Notices& notices) {
   std::vector<InputShape> shapes;
   shapes.reserve(call.inputs.size());
@@ -96,6 +113,7 @@ absl::StatusOr<Call> PrepareCall(const RunFlags& flags) {
 
   Notices notices;
   ASSIGN_OR_RETURN(call.inputs, ReadInputs(flags.inputs, call.input_names, notices));
+  RETURN_IF_ERROR(CheckNoneForgotten(flags, call));
   RETURN_IF_ERROR(ConvertInputs(call, notices));
   RETURN_IF_ERROR(SeedInputs(flags, call, notices));
   RETURN_IF_ERROR(ReadTies(flags, call));

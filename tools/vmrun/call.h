@@ -22,8 +22,8 @@ struct Call {
   Ties ties;
 };
 
-// Loads the model, reads the inputs that have files, and seeds the rest. Prints its notices only
-// if it succeeds.
+// Loads the model, reads the inputs that have files, and seeds those that it may. Prints its
+// notices only if it succeeds.
 absl::StatusOr<Call> PrepareCall(const RunFlags& flags);
 
 }  // namespace shapevm::tools

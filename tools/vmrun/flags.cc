@@ -37,7 +37,7 @@ void AddRunFlags(CommandLine& command_line, RunFlags& flags) {
   command_line.AddRepeated(
       "-i,--input", "[NAME=]FILE",
       "An input, from .npy, an ONNX tensor .pb or FILE:MEMBER; or all that a .npz or safetensors "
-      "file names. The rest are seeded",
+      "file names. With no -i, inputs are seeded",
       [&flags](const std::string& text) { return AppendInput(text, flags.inputs); });
   command_line.Add("-o,--output", "DIR", "Write DIR/NAME.npy for each output, and no summary",
                    StoreText(&flags.output_dir));
