@@ -15,9 +15,12 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("model")
 parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
 parser.add_argument("--replicas", type=int, help="default: one for each GPU")
+parser.add_argument("--max-batch-size", type=int, default=1, help="only for independent rows")
 parser.add_argument("--port", type=int, default=8000)
 options = parser.parse_args()
 
-application = shapevm.serve.deployment(options.model, options.device, replicas=options.replicas)
+application = shapevm.serve.deployment(
+    options.model, options.device, replicas=options.replicas, max_batch_size=options.max_batch_size
+)
 serve.start(http_options={"port": options.port})
 serve.run(application, blocking=True)

@@ -10,7 +10,7 @@ from programs import ADD, DOUBLE, NONZERO
 
 import shapevm
 from shapevm import _bodies
-from shapevm._batching import Batcher, declares_rows
+from shapevm._batching import Batcher
 
 LOOK_UP = """
 func main(ids: i64[batch, ?], table: f32[4]) -> (values: f32[batch, ?]) {
@@ -70,14 +70,6 @@ def test_results_without_the_rows_are_not_shared_out():
     requests = [{"x": np.array([0, 1])}, {"x": np.array([1, 1])}]
     answers = Batcher(shapevm.assemble(NONZERO, "cpu")).run(requests)
     assert [answer["where"].tolist() for answer in answers] == [[[1]], [[0, 1]]]
-
-
-def test_only_a_first_size_that_is_called_a_batch_declares_rows(model, examples):
-    assert declares_rows(model)
-    assert not declares_rows(shapevm.load(examples / "newton.svm", "cpu"))
-    assert not declares_rows(shapevm.assemble(DOUBLE, "cpu"))
-    for name, expected in ("Batch_size", True), ("tokens", False):
-        assert declares_rows(shapevm.assemble(LOOK_UP.replace("batch", name), "cpu")) == expected
 
 
 def test_a_binary_body_keeps_any_name_and_type():

@@ -14,6 +14,7 @@ import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -83,7 +84,8 @@ def server(examples):
         env["RAY_SERVE_QUEUE_LENGTH_RESPONSE_DEADLINE_S"] = "5"
         env["RAY_SERVE_MAX_QUEUE_LENGTH_RESPONSE_DEADLINE_S"] = "10"
         command = [sys.executable, examples / "serve_model.py", Path(home, "rows.svm")]
-        command += ["--device", "cpu", "--replicas", "2", "--port", str(port)]
+        command += ["--device", "cpu", "--replicas", "2", "--max-batch-size", "16"]
+        command += ["--port", str(port)]
         process = psutil.Popen(command, env=env, stdin=subprocess.DEVNULL)
         try:
             server = Server(process, port)
@@ -118,6 +120,18 @@ def check_request(server, number):
 def at_once(work, count):
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map(work, range(count)))
+
+
+def test_requests_are_joined_only_when_asked(tmp_path, monkeypatch):
+    """Ray is not started: this looks at what each replica would be given."""
+    import shapevm.serve
+
+    monkeypatch.setattr(shapevm.serve.ray, "is_initialized", lambda: True)
+    monkeypatch.setattr(shapevm.serve.serve, "deployment", deploy := mock.Mock())
+    (path := tmp_path / "rows.svm").write_text(PROGRAM)
+    for options, size in ({}, 1), ({"max_batch_size": 8}, 8):
+        shapevm.serve.deployment(path, "cpu", **options)
+        assert deploy.return_value.bind.call_args.kwargs["max_batch_size"] == size
 
 
 def test_every_socket_is_on_loopback(server):

@@ -12,14 +12,6 @@ from shapevm._model import Model, Parameter
 Arrays: TypeAlias = dict[str, NDArray[Any]]
 
 
-def declares_rows(model: Model) -> bool:
-    """Whether the first input and every output call their first size a batch, by one name.
-    Another name is not enough: a sort or a scan keeps its size too, and would mix the requests."""
-    name = _first_size(model.inputs[0]) if model.inputs else None
-    is_batch = "batch" in str(name).lower()
-    return is_batch and all(_first_size(each) == name for each in model.outputs)
-
-
 class Batcher:
     def __init__(self, model: Model, timeout: float | None = None) -> None:
         self.model = model

@@ -17,7 +17,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from shapevm import _bodies, _errors
-from shapevm._batching import Arrays, Batcher, declares_rows
+from shapevm._batching import Arrays, Batcher
 from shapevm._model import Arguments
 from shapevm._paths import PathLike
 from shapevm._runtime import Options, load
@@ -42,7 +42,7 @@ def deployment(
     *,
     function: str = "main",
     replicas: int | None = None,
-    max_batch_size: int | None = None,
+    max_batch_size: int = 1,
     batch_wait: float = 0.002,
     warm_up: Sequence[Arguments] = (),
     timeout: float | None = None,
@@ -55,11 +55,12 @@ def deployment(
 
     Every machine must find the model, and a `bundle` or a `cache_dir`, at the same path.
 
-    Up to `max_batch_size` requests that come within `batch_wait` seconds are joined along their
-    first axis, so the model must treat rows independently. It defaults to 16 if the first input
-    and all outputs give that size one name with "batch" in it, and else to 1. Each replica passes
-    each of `warm_up` to Model.warm_up before it serves. `timeout` bounds each call, in seconds.
-    `serve_options` go to `ray.serve.deployment`.
+    Each request is a call of its own. For a model that treats its rows independently, raise
+    `max_batch_size`: that many requests that come within `batch_wait` seconds are then joined along
+    their first axis.
+
+    Each replica passes each of `warm_up` to Model.warm_up before it serves. `timeout` bounds each
+    call, in seconds. `serve_options` go to `ray.serve.deployment`.
 
     Unless Ray is running or RAY_ADDRESS names a cluster, this starts Ray, on loopback only.
     """
@@ -69,8 +70,7 @@ def deployment(
         if count is not None and count < 1:
             raise _errors.InvalidError(f"{name} is {count}; expected 1 or more")
     # A bad file or option fails here, and not in every replica that Ray tries.
-    trial = load(model, "cpu", **options)[function]
-    max_batch_size = max_batch_size or (16 if declares_rows(trial) else 1)
+    load(model, "cpu", **options)[function]
 
     if not ray.is_initialized():
         _start_ray()
