@@ -161,6 +161,18 @@ def test_any_dlpack_library_gets_its_own_arrays_back(runtime):
     assert_array_equal(result.inner, 2 * X)
 
 
+def test_an_integer_that_jax_would_wrap_around_is_an_error():
+    jax = pytest.importorskip("jax")
+    text = "func main(x) -> (y) {\n y = cast(x, to=i64)\n y = mul(y, y)\n return y\n}"
+    model, cpu = shapevm.assemble(text, "cpu"), jax.devices("cpu")[0]
+    assert_array_equal(model(jax.device_put(np.int32([3]), cpu)), np.int32([9]), strict=True)
+    large = jax.device_put(np.int32([1 << 20]), cpu)
+    with pytest.raises(shapevm.InvalidError, match=f"{1 << 40} does not fit in int32.*x64"):
+        model(large)
+    with jax.enable_x64(True):
+        assert_array_equal(model(large), np.int64([1 << 40]), strict=True)
+
+
 def test_a_warmed_up_call_is_a_replay_and_compiles_nothing(runtime):
     model = runtime.assemble(ADD)
     model.warm_up({"a": (3, 4), "b": X})

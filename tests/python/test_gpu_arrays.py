@@ -197,14 +197,13 @@ def test_a_call_follows_the_jax_work_that_makes_its_input(gpu):
         assert_array_equal(jax.numpy(model(jax.slow_copy(jax.array(values)))), 2 * values)
 
 
-@pytest.mark.parametrize("copies", [2, 1], ids=["made_singly", "made_in_pairs"])
-def test_jax_may_still_be_reading_a_dropped_result(gpu, copies):
-    model, jax, values = gpu.assemble(DOUBLE), Jax(), np.tile(VALUES, (copies, 1))
-    inputs = [jax.array(values + step) for step in range(6)]
+def test_jax_may_still_be_reading_a_dropped_result(gpu):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    inputs = [jax.array(VALUES + step) for step in range(6)]
     jax.numpy(jax.slow_copy(model(inputs[0])))  # Compiles everything.
     results = [jax.slow_copy(model(x)) for x in inputs]
     for step, result in enumerate(results):
-        assert_array_equal(jax.numpy(result), 2 * (values + step))
+        assert_array_equal(jax.numpy(result), 2 * (VALUES + step))
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (4, 4)])
@@ -247,14 +246,6 @@ def test_a_call_during_a_jax_trace_takes_only_real_arrays(gpu):
         jax.module.jit(lambda y: model(y))(x)
 
 
-def test_reading_every_live_jax_array_leaves_later_results_right(gpu):
-    model, jax = gpu.assemble(DOUBLE), Jax()
-    model(x := jax.array(values := VALUES[5:7, :13]))
-    for array in jax.module.live_arrays():
-        np.asarray(array)
-    assert_array_equal(jax.numpy(model(x)), 2 * values)
-
-
 JAX_MODES = {
     "debug_nans": lambda jax: jax.debug_nans(True),
     "debug_infs": lambda jax: jax.debug_infs(True),
@@ -262,6 +253,15 @@ JAX_MODES = {
     "default_device": lambda jax: jax.default_device(jax.devices("cpu")[0]),
     "mesh": lambda jax: jax.set_mesh(jax.sharding.Mesh(jax.devices("cpu")[:1], "x")),
 }
+
+
+@pytest.mark.parametrize("mode", JAX_MODES)
+def test_jax_modes_do_not_reach_a_scalar_result(gpu, mode):
+    model, jax = gpu.assemble(DOUBLE), Jax()
+    x = jax.array(np.float32(np.inf))
+    with JAX_MODES[mode](jax.module):
+        result = model(x)
+    assert jax.numpy(result) == np.inf
 
 
 @pytest.mark.parametrize("mode", JAX_MODES)
@@ -296,28 +296,12 @@ def test_jax_arrays_are_uploaded_and_mixed_with_others(gpu, streamed):
         assert_array_equal(jax.numpy(model(x, y + 1)), 2 * VALUES + 1)
 
 
-def test_spare_jax_arrays_are_bounded_and_give_way_to_a_shape_in_use(gpu):
+def test_a_call_leaves_no_jax_array_but_its_result(gpu):
     model, jax = gpu.assemble(DOUBLE), Jax()
-    lengths = range(250_000, 250_030)  # Each would leave about 7 MB.
-
-    def spare():
-        """The inputs are not committed."""
-        gc.collect(0)  # Until then, JAX holds an array that it has lent.
-        return [
-            each for each in jax.module.live_arrays() if each.committed and each.size in lengths
-        ]
-
-    for length in lengths:
-        model(jax.array(np.ones(length, np.float32)))
-    assert 0 < sum(array.nbytes for array in spare()) <= 128 << 20
-    assert lengths[-1] not in {array.size for array in spare()}
-
-    x = jax.array(np.ones(lengths[-1], np.float32))
-    left = set()
-    for _ in range(2000):
-        model(x)
-        left.add(sum(array.size == x.size for array in spare()))
-    assert left == set(range(8))
+    result = model(x := jax.array(np.ones(54_321, np.float32)))
+    gc.collect()  # Until then, JAX holds an array that it has lent.
+    live = {id(each) for each in jax.module.live_arrays() if each.size == x.size}
+    assert live == {id(x), id(result)}
 
 
 def test_jax_arrays_are_not_written(gpu):

@@ -73,7 +73,6 @@ Library::Library(nb::object adapter)
       export_(adapter_.attr("export")),
       is_lazy_(adapter_.attr("is_lazy")),
       locate_(adapter_.attr("locate")),
-      address_of_new_(adapter_.attr("address_of_new")),
       exchange_(ToExchangeApi(nb::object(adapter_.attr("exchange_api")))),
       has_arrays_(nb::cast<bool>(adapter_.attr("has_arrays"))),
       host_only_(nb::cast<bool>(adapter_.attr("host_only"))),
@@ -133,18 +132,6 @@ nb::object Library::Allocate(const svm_view& wanted, int ordinal) {
     found = allocators_.emplace(key, std::move(allocator)).first;
   }
   return found->second.is_none() ? nb::none() : found->second(ShapeOf(wanted));
-}
-
-Borrowed Library::BorrowNew(nb::handle array, const svm_view& wanted, int ordinal,
-                            void* stream) const {
-  if (address_of_new_.is_none()) return Borrow(array, {.stream = stream, .is_current = true});
-  return {{.struct_size = sizeof(svm_view),
-           .data = reinterpret_cast<void*>(nb::cast<uintptr_t>(address_of_new_(array))),
-           .dtype = wanted.dtype,
-           .rank = wanted.rank,
-           .shape = wanted.shape,
-           .memory = SVM_MEMORY_CUDA,
-           .ordinal = ordinal}};
 }
 
 nb::object Library::Adopt(nb::handle tensor) const { return adapter_.attr("adopt")(tensor); }

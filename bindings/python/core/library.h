@@ -50,8 +50,6 @@ class Library {
 
   // A new array for a result, or None if the library would rather Adopt a shapevm.Tensor.
   nb::object Allocate(const svm_view& wanted, int ordinal);
-  // The memory of what Allocate gave. Its view may borrow the shape of `wanted`.
-  Borrowed BorrowNew(nb::handle array, const svm_view& wanted, int ordinal, void* stream) const;
   nb::object Adopt(nb::handle tensor) const;
 
  private:
@@ -61,7 +59,6 @@ class Library {
   nb::object export_;
   nb::object is_lazy_;
   nb::object locate_;
-  nb::object address_of_new_;
   const ExchangeApi* exchange_;
   bool has_arrays_;
   bool host_only_;

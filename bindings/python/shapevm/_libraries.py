@@ -5,16 +5,16 @@ No library but NumPy is imported here: one whose array arrives has been already.
 
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from operator import methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shapevm._core import Tensor
-from shapevm._jax_stock import Stock
+from shapevm._errors import InvalidError
 
 Allocator: TypeAlias = Callable[[tuple[int, ...]], Any]
 # A contiguous array on a GPU: its address, type, shape and GPU.
@@ -36,8 +36,6 @@ class Library:
     is_lazy: Callable[[Any], bool] | None = None
     # A short cut past a slow `export`. It gives None for an array that work may still be writing.
     locate: Callable[[Any], Location | None] | None = None
-    # Another, for the allocator's arrays, which must then be ready for the default stream.
-    address_of_new: Callable[[Any], int] | None = None
 
     def __init__(self, module: Any = None) -> None:
         self.module = module
@@ -166,11 +164,9 @@ class Jax(Library):
 
     def __init__(self, module: Any) -> None:
         super().__init__(module)
-        self.stock = Stock(module)
         self.bfloat16 = numpy_dtype("bfloat16")
         self.gpus: dict[Any, int | None] = {}  # By sharding.
         self.locate = self._locate
-        self.address_of_new = methodcaller("unsafe_buffer_pointer")
 
     def is_on_gpu(self, array: Any) -> bool:
         return self._gpu_of(array) is not None
@@ -208,19 +204,61 @@ class Jax(Library):
         if gpu is None:
             return None
         jax, element = self.module, numpy_dtype(dtype)
-        take, is_wide = self.stock.take, element.itemsize == 8
+        device = self._device(gpu)
+        empty = jax.jit(
+            partial(jax.numpy.empty, dtype=element),
+            static_argnums=0,
+            out_shardings=jax.sharding.SingleDeviceSharding(device),
+        )
 
         def allocate(shape: tuple[int, ...]) -> Any:
             # JAX may narrow a type of 64 bits, and may share a scalar's memory.
-            if not shape or (is_wide and jax.dtypes.canonicalize_dtype(element) != element):
+            if not shape or jax.dtypes.canonicalize_dtype(element) != element:
                 return None
-            return take((gpu, element, shape))
+            with self._default_modes(device):
+                return empty(shape)
 
         return allocate
 
     def adopt(self, tensor: Tensor) -> Any:
-        array = self.module.numpy.from_dlpack(tensor)
-        return array if tensor.device == "cpu" else array.copy().block_until_ready()
+        kind, gpu = tensor.__dlpack_device__()
+        on_gpu = kind in _GPU_DEVICE_TYPES
+        device = self._device(gpu) if on_gpu else self.module.local_devices(backend="cpu")[0]
+        with self._default_modes(device):
+            self._check_integers_fit(tensor)
+            array = self.module.numpy.from_dlpack(tensor)
+            return array.copy().block_until_ready() if on_gpu else array
+
+    def _check_integers_fit(self, tensor: Tensor) -> None:
+        """JAX would wrap them around as it narrows them."""
+        jax = self.module
+        narrow = jax.dtypes.canonicalize_dtype(numpy_dtype(tensor.dtype))
+        if narrow.kind not in "iu" or narrow.name == tensor.dtype:
+            return
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
+            values = np.asarray(jax.numpy.from_dlpack(tensor))
+        try:
+            cast(values, narrow.name, exact=True)
+        except ValueError as error:
+            raise InvalidError(f"the result {error}; turn on jax_enable_x64") from None
+
+    def _device(self, gpu: int) -> Any:
+        devices = self.module.local_devices(backend="gpu")
+        return next(each for each in devices if each.local_hardware_id == gpu)
+
+    @contextmanager
+    def _default_modes(self, device: Any) -> Iterator[None]:
+        """The caller's would give tracers, read a new array, or put it on another device."""
+        jax = self.module
+        has_mesh = hasattr(jax, "set_mesh") and not jax.sharding.get_abstract_mesh().empty
+        with (
+            jax.core.eval_context(),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.disable_jit(False),
+            jax.set_mesh(jax.sharding.Mesh([device], "one")) if has_mesh else nullcontext(),
+        ):
+            yield
 
 
 NUMPY = Numpy(np)
