@@ -36,6 +36,11 @@ def test_a_runtimes_options_reach_it(device, options_for):
     assert prepared.model.device == ("cpu" if device == "cpu" else "cuda:0")
 
 
+def test_a_memory_limit_reaches_the_model():
+    with pytest.raises(MemoryError):
+        backend.prepare(SCALE, "CPU", memory_limit=1).run([X])
+
+
 def test_one_node_runs_with_an_operand_left_out():
     node = onnx.helper.make_node("Clip", ["x", "", "top"], ["y"])
     assert_array_equal(backend.run_node(node, [X, np.float32(2)], "CPU")[0], [1, 2, 2])

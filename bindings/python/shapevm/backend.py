@@ -32,10 +32,14 @@ class BackendRep(base.BackendRep):
 
 
 def prepare(model: onnx.ModelProto, device: str = "auto", **options: Any) -> BackendRep:
-    """`device` may be "CPU", "CUDA" or "CUDA:N". Options that a Runtime lacks are ignored."""
+    """`device` may be "CPU", "CUDA" or "CUDA:N". Of the options, those of `shapevm.load` count.
+
+    ONNX's test runner passes its own too, such as tolerances.
+    """
     ours: Any = {name: options[name] for name in options.keys() & Options.__annotations__.keys()}
     runtime = Runtime(device.lower(), **ours) if ours else _shared_runtime(device.lower())
-    return BackendRep(runtime.load(model.SerializeToString()), model.graph)
+    loading = {name: options[name] for name in options.keys() & {"memory_limit", "path"}}
+    return BackendRep(runtime.load(model.SerializeToString(), **loading), model.graph)
 
 
 def run_model(
