@@ -9,6 +9,6 @@ shapevm_library(shapevm_jit
           graph.cc kernel.cc kernel_table.cc memory.cc nvrtc.cc parallel.cc precompiler.cc source.cc
           stream.cc target.cc tensor_map.cc
           foreign/binaries.cc foreign/function.cc foreign/includes.cc foreign/kernels.cc
-          foreign/ptx.cc foreign/retile.cc foreign/stored_unit.cc
+          foreign/macros.cc foreign/ptx.cc foreign/retile.cc foreign/stored_unit.cc
   DEPENDS shapevm_cache cuda_headers ${CMAKE_DL_LIBS})
 target_include_directories(shapevm_jit PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

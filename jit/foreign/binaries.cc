@@ -124,9 +124,14 @@ absl::StatusOr<CompiledUnit> ForeignBinaries::FindOrCompile(const Compiler& comp
                                                             const std::string& name) {
   ASSIGN_OR_RETURN(const std::string identity, compiler.Identity());
   const std::string key =
-      absl::StrCat(identity, "\nincludes ", includes.files, includes.folders, "\n",
-                   unit.source.Key(), absl::StrJoin(unit.kernels, std::string(1, '\0')));
-  const absl::StatusOr<std::string> stored = cache_.Get(key);
+      absl::StrCat(identity, "\nincludes ", includes.files, "\n", unit.source.Key(),
+                   absl::StrJoin(unit.kernels, std::string(1, '\0')));
+  const bool is_cacheable = includes.unresolved.empty();
+  const absl::StatusOr<std::string> stored =
+      is_cacheable ? cache_.Get(key)
+                   : absl::NotFoundError(absl::StrCat(
+                         "it is never cached, since only the compiler can tell which file ",
+                         includes.unresolved, " names"));
   absl::StatusOr<CompiledUnit> cached =
       stored.ok() ? UnpackUnit(*stored, unit.kernels.size()) : stored.status();
   if (cached.ok()) {
@@ -143,7 +148,7 @@ absl::StatusOr<CompiledUnit> ForeignBinaries::FindOrCompile(const Compiler& comp
   // NVRTC read the files after we did, and the key must be of what it read.
   ASSIGN_OR_RETURN(const IncludesDigest includes_now, DigestIncludes(compiler));
   if (includes_now.files != includes.files) return IncludesChanged();
-  if (includes_now == includes) cache_.Put(key, PackUnit(compiled));
+  if (is_cacheable) cache_.Put(key, PackUnit(compiled));
 
   Log(LogLevel::kInfo,
       absl::StrFormat("compiled %s in %.0f ms: %s", name, time.count(), cached.status().message()));

@@ -17,6 +17,7 @@
 #include "absl/strings/strip.h"
 #include "base/file.h"
 #include "cache/digest.h"
+#include "jit/foreign/macros.h"
 
 namespace shapevm::jit {
 namespace {
@@ -52,6 +53,16 @@ std::optional<absl::string_view> HeaderName(absl::string_view text) {
   const size_t end = text.find(text[0] == '<' ? '>' : '"', 1);
   if (end == kNowhere) return std::nullopt;
   return text.substr(1, end - 1);
+}
+
+// Of a text that follows an opening parenthesis.
+absl::string_view UpToClosing(absl::string_view text) {
+  size_t size = 0;
+  for (int depth = 1; size < text.size(); ++size) {
+    depth += static_cast<int>(text[size] == '(') - static_cast<int>(text[size] == ')');
+    if (depth == 0) break;
+  }
+  return text.substr(0, size);
 }
 
 // What follows the # of a directive, or empty for any other line.
@@ -90,7 +101,8 @@ class IncludeWalk {
     for (const absl::string_view macro : OptionValues(options, {"-D", "--define-macro"})) {
       const std::pair<std::string, std::string> parts =
           absl::StrSplit(macro, absl::MaxSplits('=', 1));
-      macros_.insert(parts);
+      macros_.Define(
+          absl::StrCat(parts.first, " ", absl::StrContains(macro, '=') ? parts.second : "1"));
     }
     // NVRTC takes the source to lie in the working folder.
     for (const absl::string_view name : OptionValues(options, {"-include", "--pre-include"})) {
@@ -106,24 +118,15 @@ class IncludeWalk {
       unread_.pop_back();
       const absl::StatusOr<SharedBytes> file = MapFile(path);
       if (!file.ok()) continue;
-      stamps_[path] = cache::Digest(file->view);
+      digests_[path] = cache::Digest(file->view);
       Scan(file->view, path.parent_path());
     }
-    IncludesDigest digest = {.files = DigestStamps()};
-    if (has_computed_name_) {
-      for (const fs::path& folder : folders_) StampAll(folder);
-      digest.folders = DigestStamps();
-    }
-    return digest;
+    std::vector<absl::string_view> fields;
+    for (const auto& [path, digest] : digests_) fields.insert(fields.end(), {path, digest});
+    return {cache::FingerprintOfFields(fields).Hex(), unresolved_};
   }
 
  private:
-  std::string DigestStamps() const {
-    std::vector<absl::string_view> fields;
-    for (const auto& [path, stamp] : stamps_) fields.insert(fields.end(), {path, stamp});
-    return cache::FingerprintOfFields(fields).Hex();
-  }
-
   void Scan(absl::string_view text, const fs::path& folder) {
     absl::ConsumePrefix(&text, "\xEF\xBB\xBF");
     const std::string joined = absl::StrReplaceAll(text, {{"\\\n", ""}, {"\\\r\n", ""}});
@@ -136,8 +139,8 @@ class IncludeWalk {
         FollowProbes(rest, folder);
       }
       if (keyword == "define") {
-        const absl::string_view name = ConsumeIdentifier(rest);
-        macros_.emplace(name, rest);
+        SkipBlanks(rest);
+        macros_.Define(rest);
       }
     }
   }
@@ -150,39 +153,25 @@ class IncludeWalk {
       if (!absl::StrContains(word, "has_include") && !absl::StrContains(word, "HAS_INCLUDE"))
         continue;
       SkipBlanks(line);
-      if (absl::ConsumePrefix(&line, "(")) FollowOperand(line, folder);
+      if (absl::ConsumePrefix(&line, "(")) FollowOperand(UpToClosing(line), folder);
     }
   }
 
   void FollowOperand(absl::string_view operand, const fs::path& folder) {
     if (const auto name = HeaderName(operand)) return Follow(*name, folder);
-    const absl::string_view macro = ConsumeIdentifier(operand);
-    if (macro.empty()) has_computed_name_ = true;
-    macro_uses_.emplace(macro, folder);
+    computed_operands_.emplace(operand, folder);
   }
 
-  // Takes each use of a macro to mean each of its definitions. Returns whether that found a file.
+  // Returns whether that found a file.
   bool FollowMacros() {
-    for (size_t known = 0; known < macro_uses_.size();) {
-      known = macro_uses_.size();
-      for (const auto& [macro, folder] : macro_uses_) {
-        for (auto at = macros_.lower_bound({macro, ""}); at != macros_.end() && at->first == macro;
-             ++at) {
-          FollowOperand(at->second, folder);
-          has_computed_name_ |= HasMacro(HeaderName(at->second).value_or(""));
-        }
+    for (const auto& [operand, folder] : computed_operands_) {
+      const Macros::Expansions expansions = macros_.Expand(operand);
+      if (!expansions.is_complete) unresolved_ = std::string(absl::StripAsciiWhitespace(operand));
+      for (const std::string& text : expansions.texts) {
+        if (const auto name = HeaderName(text)) Follow(*name, folder);
       }
     }
     return !unread_.empty();
-  }
-
-  // In a macro's body, the parts of <a/b.h> are themselves expanded.
-  bool HasMacro(absl::string_view name) const {
-    const std::vector<std::string> parts = absl::StrSplit(name, absl::ByAnyChar("/.-"));
-    return std::ranges::any_of(parts, [&](const std::string& part) {
-      const auto at = macros_.lower_bound({part, ""});
-      return at != macros_.end() && at->first == part;
-    });
   }
 
   void Follow(absl::string_view name, const fs::path& includer_folder) {
@@ -197,37 +186,18 @@ class IncludeWalk {
     if (!considered_.insert(candidate).second || !fs::is_regular_file(candidate, error)) return;
     // The file's own link stays, since what it includes is looked for beside the link.
     fs::path path = fs::canonical(candidate.parent_path(), error) / candidate.filename();
-    if (stamps_.emplace(path, "").second) unread_.push_back(std::move(path));
-  }
-
-  // By size and time, since a toolkit's folders are too large to read.
-  void StampAll(const fs::path& folder) {
-    constexpr auto kOptions = fs::directory_options::follow_directory_symlink |
-                              fs::directory_options::skip_permission_denied;
-    std::error_code error;
-    std::error_code ignored;
-    std::set<fs::path> entered;
-    for (fs::recursive_directory_iterator at(folder, kOptions, error), end; !error && at != end;
-         at.increment(error)) {
-      if (!at->is_directory(ignored)) {
-        stamps_.emplace(at->path(),
-                        absl::StrCat(at->file_size(ignored), " ",
-                                     at->last_write_time(ignored).time_since_epoch().count()));
-      } else if (!entered.insert(fs::canonical(at->path(), ignored)).second) {
-        at.disable_recursion_pending();
-      }
-    }
+    if (digests_.emplace(path, "").second) unread_.push_back(std::move(path));
   }
 
   std::vector<fs::path> folders_;
-  std::set<std::pair<std::string, std::string>> macros_;   // Each name, with each of its bodies.
-  std::set<std::pair<std::string, fs::path>> macro_uses_;  // With the folder of the user.
-  bool has_computed_name_ = false;
+  Macros macros_;
+  std::set<std::pair<std::string, fs::path>> computed_operands_;  // With the includer's folder.
+  std::string unresolved_;
 
   std::set<std::string> searched_;    // Names that were looked for in `folders_`.
   std::set<std::string> considered_;  // Paths, as they were spelled.
   std::vector<fs::path> unread_;
-  std::map<std::string, std::string> stamps_;  // By path.
+  std::map<std::string, std::string> digests_;  // By path.
 };
 
 }  // namespace

@@ -11,13 +11,14 @@ namespace shapevm::jit {
 // Changes whenever an included file does, or another comes to be found in its place.
 struct IncludesDigest {
   std::string files;
-  std::string folders;  // Of all that they hold, but only where a macro computes a file's name.
+  // The operand of an #include whose file cannot be told, and which `files` may thus leave out.
+  std::string unresolved;
 
   bool operator==(const IncludesDigest&) const = default;
 };
 
 // `options` are NVRTC's, which name the include folders. It errs toward covering too much: it
-// follows both arms of an #if, and takes a name from every folder that has it.
+// follows both arms of an #if, every definition of a macro, and every folder that has a name.
 IncludesDigest DigestOfIncludes(absl::string_view text, absl::Span<const std::string> options);
 
 }  // namespace shapevm::jit

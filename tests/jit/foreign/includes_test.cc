@@ -30,6 +30,7 @@ bool WritingChangesDigest(const IncludeCase& test) {
   options.insert(options.end(), {"-I", folder / "first", "--include-path=" + folder / "second"});
   const IncludesDigest before = DigestOfIncludes(test.source, options);
   EXPECT_EQ(DigestOfIncludes(test.source, options), before) << test.what;
+  EXPECT_EQ(before.unresolved, "") << test.what;
   Overwrite(folder / test.written, Contents(folder / test.written) + "int more;\n");
   return DigestOfIncludes(test.source, options) != before;
 }
@@ -76,6 +77,25 @@ TEST(IncludesTest, TheDigestCoversWhateverMayBeRead) {
        "#define ROOT sub\n#define NAME <ROOT/a.h>\n#include NAME",
        {{"first/sub/a.h", ""}},
        "first/sub/a.h"},
+      {"computed, and outside the folders",
+       "#define QUOTE(...) # __VA_ARGS__\n#define PATH(x) QUOTE(x)\n#include PATH( FILE ) // It.",
+       {{"first/a.h", ""}, {"up,1.h", ""}},
+       "up,1.h",
+       {"-DFILE=../up,1.h"}},
+      {"included by a computed one",
+       "#define QUOTE(x) #x\n#include QUOTE(a.h)",
+       {{"first/a.h", "#include \"../up.h\""}, {"up.h", ""}},
+       "up.h"},
+      {"pasted, by either definition",
+       "#if A\n#define N 1\n#else\n#define N 2 /* Two. */\n#endif\n#define JOIN(a, b, c) <a ## "
+       "b##c.h>\n"
+       "#define NAME(n) JOIN(tile_, , n)\n#include NAME(N)",
+       {{"first/tile_1.h", ""}, {"first/tile_2.h", ""}},
+       "first/tile_2.h"},
+      {"computed, and only probed",
+       "#define QUOTE(x) #x\n#if __has_include(QUOTE(a.h)) && __CUDA_ARCH__\n#endif",
+       {},
+       "first/a.h"},
   };
   for (const IncludeCase& test : cases) EXPECT_TRUE(WritingChangesDigest(test)) << test.what;
 }
@@ -88,8 +108,33 @@ TEST(IncludesTest, TheDigestLeavesOutOtherFiles) {
        "#define NAME <a.h>\n#include NAME",
        {{"first/a.h", ""}},
        "first/b.h"},
+      {"beside a computed one",
+       "#define QUOTE(x) #x\n#include QUOTE(a.h)",
+       {{"first/a.h", ""}},
+       "first/b.h"},
   };
   for (const IncludeCase& test : cases) EXPECT_FALSE(WritingChangesDigest(test)) << test.what;
+}
+
+TEST(IncludesTest, AComputedHeaderCountsByContentAndNotBySizeAndTime) {
+  const TemporaryFolder folder;
+  const std::string header = folder / "a.h";
+  const auto digest = [&] {
+    return DigestOfIncludes("#define QUOTE(x) #x\n#include QUOTE(a.h)", {"-I" + folder / ""});
+  };
+  Overwrite(header, "int a = 1;");
+  const IncludesDigest before = digest();
+  const auto time = std::filesystem::last_write_time(header);
+  Overwrite(header, "int a = 2;");
+  std::filesystem::last_write_time(header, time);
+  EXPECT_NE(digest().files, before.files);
+}
+
+TEST(IncludesTest, ANameThatCannotBeToldIsReported) {
+  for (const std::string macro : {"<sm/__CUDA_ARCH__.h>", "<a/NAME>", "NAME NAME"}) {
+    EXPECT_EQ(DigestOfIncludes("#define NAME " + macro + "\n#include NAME", {}).unresolved, "NAME")
+        << macro;
+  }
 }
 
 TEST(IncludesTest, CudasHeadersAreFoundInEachLayout) {
