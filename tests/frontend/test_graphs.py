@@ -95,7 +95,9 @@ def test_a_loops_counter_and_condition_have_the_rank_that_its_body_declares(run,
 def test_if_takes_a_condition_of_one_element_at_any_rank(run_cpu):
     model = parse("""
     g (bool[1] c, float[3] x) => (float[3] y) {
-      y = If (c) <then_branch = a () => (z) { z = Neg(x) }, else_branch = b () => (z) { z = Abs(x) }>
+      y = If (c) <
+        then_branch = a () => (z) { z = Neg(x) }, else_branch = b () => (z) { z = Abs(x) }
+      >
     }""")
     assert_same([run_cpu(model, [c], X)[0] for c in (True, False)], [-X, abs(X)])
 

@@ -107,6 +107,8 @@ TEST(Assembly, RandomBitsAndNamesSurviveTheRoundTrip) {
        {"", "_", "f32", "nan", "return", "r20", "r_21", "1x", "a b", "#", "\\"}) {
     inputs.push_back({name, std::nullopt, {{{Dimension::kOpen, name}}}});
   }
+  inputs.push_back({.name = "loose", .shape = {{{Dimension::kOpen, "loose"}}}, .loose = true});
+  inputs.push_back({.name = "only_loose", .loose = true});
   for (int count = 0; count < 100; ++count) inputs.push_back({random_bytes(12)});
 
   ModuleBuilder module;

@@ -65,6 +65,23 @@ TEST_F(SourceTest, EachPartOfASourceIsInItsKey) {
   EXPECT_TRUE(compiles({"plain"}, "BASE=1", 86));
 }
 
+TEST_F(SourceTest, AHeaderThatOnlyTheCompilerCanNameIsNeverCached) {
+  if (emulator::IsEmulated()) GTEST_SKIP() << "the host's compiler has no __CUDA_ARCH__";
+  constexpr char kByArchitecture[] = R"(
+    #define NAME <sm/__CUDA_ARCH__/value>
+    #include NAME
+    extern "C" __global__ void plain(unsigned* out) { *out = kValue; })";
+  const auto compile = [&](const char* header) {
+    Overwrite(folder_ + "/include/sm/860/value", header);
+    const KernelsHandle kernels = Create(kByArchitecture, {"plain"});
+    svm_cubin cubin = {};
+    EXPECT_OK(Compile(kernels, cubin));
+    return std::string(static_cast<const char*>(cubin.data), cubin.size);
+  };
+  const std::string first = compile("constexpr unsigned kValue = 1;");
+  EXPECT_NE(compile("constexpr unsigned kValue = 2;"), first);
+}
+
 TEST_F(SourceTest, MistakesAreNamed) {
   svm_cubin cubin;
   const ErrorHandle undefined(Compile(Create(kNamed, {"plain"}), cubin));
