@@ -45,6 +45,17 @@ void ForwardActivations(Lowering& node) {
   node.Set("activations", absl::StrJoin(ours, ","));
 }
 
+// The standard leaves these open, and ONNX Runtime gives zeros, where our ops keep the initial
+// state.
+void ClearStatesOfEmptySequences(Lowering& node, Register lengths) {
+  const Shape by_entry = node.Int("layout", 0) ? Shape{-1, 1, 1} : Shape{-1, 1};
+  const Register has_steps = node.Op(
+      "reshape", {node.Op("cast", {lengths}, {{"to", DType::kBool}}), node.Vector(by_entry)});
+  for (Register& state : absl::MakeSpan(node.outputs()).subspan(1)) {
+    state = node.Op("where", {has_steps, state, node.Op("cast_like", {node.Scalar(0), state})});
+  }
+}
+
 }  // namespace
 
 void LowerLinearAttention(Lowering& node) {
@@ -78,6 +89,7 @@ void LowerRecurrent(Lowering& node) {
     operands.push_back(numbers ? node.FloatVector(numbers->floats) : kNoRegister);
   }
   node.Finish(operands);
+  if (node.Input(4) != kNoRegister) ClearStatesOfEmptySequences(node, node.Input(4));
 }
 
 }  // namespace shapevm::onnx

@@ -121,11 +121,11 @@ def test_agrees_with_onnxruntime_at_scale(run, name):
 @pytest.mark.parametrize("kind", GATES)
 def test_batch_first_is_the_same_layer_transposed(run_cpu, kind):
     """ONNX Runtime lacks this layout."""
-    model, *inputs = layer(kind, lengths=[5, 1, 3], layout=1, **BOTH)
+    model, *inputs = layer(kind, lengths=[5, 0, 3], layout=1, **BOTH)
     swapped = [
         x.swapaxes(0, 1) if i == 0 or x.shape == (3, 2, 6) else x for i, x in enumerate(inputs)
     ]
-    y, *states = run_onnxruntime(layer(kind, lengths=[5, 1, 3], **BOTH)[0], *swapped)
+    y, *states = run_onnxruntime(layer(kind, lengths=[5, 0, 3], **BOTH)[0], *swapped)
     expected = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in states)]
     assert_same(run_cpu(model, *inputs), expected)
 
@@ -138,11 +138,16 @@ def test_a_length_past_the_end_is_refused(run, kind):
 
 
 @everywhere
-def test_a_length_below_zero_counts_as_zero(run):
-    y, hidden = run(*layer("RNN", lengths=[-1, 0, 5]))
-    initial = layer("RNN")[-1]
-    assert not y[:, :, :2].any() and y[:, :, 2].all()
-    assert np.array_equal(hidden[:, :2], initial[:, :2])
+def test_a_length_below_zero_is_refused(run):
+    with pytest.raises(shapevm.OutOfRangeError):
+        run(*layer("RNN", lengths=[-1, 0, 5]))
+
+
+@everywhere
+@pytest.mark.parametrize("kind", GATES)
+def test_an_empty_sequence_ends_as_in_onnxruntime(run, kind):
+    case = layer(kind, length=2, lengths=[2, 0, 1], **BOTH)
+    assert_same(run(*case), run_onnxruntime(*case))
 
 
 @everywhere

@@ -148,6 +148,11 @@ Array RunningSum(const Array& x, int axis) {
                            x.shape(), {x});
 }
 
+Array CheckedPositions(const Array& x, int64_t size) {
+  // A gather would count a negative one from the end.
+  return Take(Iota(x.builder(), size), Where(x < 0, x - size, x), 0);
+}
+
 Array Order(const Array& x, int axis, bool descending) {
   return x.builder().Apply(primitive::TopK{axis, descending}, DType::kI64, x.shape(), {x});
 }

@@ -93,6 +93,10 @@ Array Mean(const Array& x, const Dims& axes);
 // Each element plus those before it.
 Array RunningSum(const Array& x, int axis);
 
+// x, whose elements must lie in [0, size). Any other fails the run as an index out of range, which
+// needs no wait for the device.
+Array CheckedPositions(const Array& x, int64_t size);
+
 // The positions that sort x along an axis, as primitive::TopK does.
 Array Order(const Array& x, int axis, bool descending);
 

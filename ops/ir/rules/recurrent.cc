@@ -198,12 +198,12 @@ class RecurrentLayer {
                         : Gather(inputs, {time, at[1], at[0], at[2]}, shape);
   }
 
-  // As [batch, 1]. Each last step passes through a gather, which fails the run if x lacks it.
+  // As [batch, 1]. One that is negative, or longer than x, fails the run.
   std::optional<Array> Lengths() const {
     if (!call_.Has("lengths")) return std::nullopt;
     const Array given = Reshape(call_.IndexOperand("lengths"), {batch_, 1});
-    const Array last = Take(Iota(call_, length_), Max(given, 1) - 1, 0);
-    return Where(given < 1, 0, last + 1);
+    const Array is_empty = Equal(given, 0);
+    return Where(is_empty, 0, CheckedPositions(Where(is_empty, 0, given - 1), length_) + 1);
   }
 
   // Gives the step's output. Beyond a sequence's length that is zero, and its state rests.
@@ -310,8 +310,8 @@ std::vector<Op> RecurrentOps() {
        "A plain recurrent layer over x [time, batch, size], with ONNX's layouts. `activations` "
        "lists names such as `tanh,leaky_relu`, for one direction or for both; those with "
        "parameters take them from `alphas` and `betas` in turn. Steps at or past a sequence's "
-       "length give zeros and keep the state. A length below 0 counts as 0. Unless x is empty, one "
-       "whose last step is past its end fails as an index out of range.", RnnRule},
+       "length give zeros and keep the state. Unless x is empty, a length that is negative "
+       "or past its end fails as an index out of range.", RnnRule},
       {"gru", "x, weights, recurrence, bias?, lengths?, hidden?, alphas?, betas?", "y, hidden?",
        LayerAttributes({Int("reset_after", 0)}), Family::kMatmul,
        "Likewise, with the gates update, reset and candidate. `reset_after` resets the recurrent "
