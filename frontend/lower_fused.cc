@@ -58,11 +58,17 @@ void NormalizeWithSkip(Lowering& node, Register shift, Register bias) {
   node.outputs() = {node.outputs()[0], kNoRegister, kNoRegister, sum};
 }
 
+Register CountOnes(Lowering& node, Register rows) {
+  const Register ones = node.Op("equal", {rows, node.Op("cast_like", {node.Scalar(1), rows})});
+  return node.Op("reduce_sum", {node.Op("cast_like", {ones, rows}), node.Scalar(1)});
+}
+
 // `real` gives the real values of what was taken from an input. The positions may be omitted.
 void EmbedAndNormalize(Lowering& node, Register positions,
                        absl::FunctionRef<Register(int input, Register taken)> real) {
   const auto rows = [&](int table, Register indices) {
-    return real(table, node.Op("gather", {node.Input(table), indices}));
+    return real(table, node.Op("gather",
+                               {node.Input(table), RowIndices(node, indices, node.Input(table))}));
   };
   const Register ids = node.Input(0);
   if (positions == kNoRegister) positions = node.Op("range", {node.Scalar(0), node.SizeOf(ids, 1)});
@@ -77,11 +83,17 @@ void EmbedAndNormalize(Lowering& node, Register positions,
   const Register mask = node.Input(7);
   const Register lengths = mask == kNoRegister
                                ? node.Op("full", {node.SizeOf(ids, 0), node.Scalar(0)})
-                               : node.Op("reduce_sum", {mask, node.Scalar(1)});
+                               : CountOnes(node, mask);
   node.outputs() = {node.outputs()[0], node.Op("cast", {lengths}, {{"to", DType::kI32}}), sum};
 }
 
 }  // namespace
+
+Register RowIndices(Lowering& node, Register indices, Register table) {
+  const Register wide = node.Op("cast", {indices}, {{"to", DType::kI64}});
+  const Register before_first = node.Op("sub", {wide, node.SizeOf(table, 0)});
+  return node.Op("where", {node.Op("less", {wide, node.Scalar(0)}), before_first, wide});
+}
 
 void LowerBiasGelu(Lowering& node) { node.Finish({node.AddIfGiven(node.Input(0), node.Input(1))}); }
 
@@ -117,10 +129,22 @@ void LowerFusedGemm(Lowering& node) {
 }
 
 void LowerFusedMatMul(Lowering& node) {
+  const auto has_axes = [&](int index, int64_t least) {
+    return node.Op("greater_equal", {node.RankOf(node.Input(index)), node.Scalar(least)});
+  };
+  // ONNX Runtime 1.32 reads such a matrix in the wrong order, so no result suits all its versions.
+  if (node.Int("transA", 0) != 0) {
+    node.Assert(node.Op("or", {has_axes(1, 2), node.Op("not", {has_axes(0, 2)})}),
+                "transA with a vector as B is not supported; give B as a column, of shape [K, 1]");
+  }
   // With this flag, the rows' axis comes before those of the batch.
   const auto factor = [&](int index, absl::string_view flag) {
     const Register x = node.Input(index);
     if (node.Int(flag, 0) == 0) return x;
+    const Register ranks_agree =
+        node.Op("equal", {node.RankOf(x), node.RankOf(node.Input(1 - index))});
+    node.Assert(node.Op("and", {ranks_agree, has_axes(index, 3)}),
+                absl::StrCat(flag, " needs two inputs of the same rank, which is at least 3"));
     const Register last = node.Op("sub", {node.RankOf(x), node.Scalar(1)});
     const Register order = node.Op("concat", {node.Op("range", {node.Scalar(1), last}),
                                               node.Op("mul", {last, node.Vector({0, 1})})});

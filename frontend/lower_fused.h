@@ -25,4 +25,8 @@ void LowerOffsetRotaryEmbedding(Lowering& node);
 void LowerProjectedAttention(Lowering& node);
 void LowerQAttention(Lowering& node);
 
+// Indices of a table's rows, of which a negative one is out of range, as in ONNX Runtime's
+// operators.
+Register RowIndices(Lowering& node, Register indices, Register table);
+
 }  // namespace shapevm::onnx

@@ -175,10 +175,10 @@ void LowerGroupQueryAttention(Lowering& node) {
   const Register cos = node.Input(7);
   const bool rotates = node.Int("do_rotary", 0) != 0;
   if (rotates && cos == kNoRegister) node.Fail("do_rotary needs cos_cache and sin_cache");
+  Register positions = TokenPositions(node, node.Input(9), node.SizeOf(parts[0], 1), total);
+  if (rotates && positions != kNoRegister) positions = RowIndices(node, positions, cos);
   node.Finish({parts[0], parts[1], parts[2], lengths, total, node.Input(3), node.Input(4),
-               rotates ? cos : kNoRegister, node.Input(8),
-               TokenPositions(node, node.Input(9), node.SizeOf(parts[0], 1), total),
-               node.Input(10)});
+               rotates ? cos : kNoRegister, node.Input(8), positions, node.Input(10)});
 }
 
 void LowerMultiHeadAttention(Lowering& node) {
@@ -208,7 +208,8 @@ void LowerOffsetRotaryEmbedding(Lowering& node) {
   const Register is_offset = node.Op("equal", {node.Op("size", {given}), node.Scalar(1)});
   const Register steps = node.Op("mul", {node.Op("range", {node.Scalar(0), node.SizeOf(x, -2)}),
                                          node.Op("cast", {is_offset}, {{"to", DType::kI64}})});
-  node.Finish({x, node.Input(2), node.Input(3), node.Op("add", {given, steps})});
+  const Register cos = node.Input(2);
+  node.Finish({x, cos, node.Input(3), RowIndices(node, node.Op("add", {given, steps}), cos)});
 }
 
 void LowerProjectedAttention(Lowering& node) {

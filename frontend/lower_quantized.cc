@@ -52,6 +52,23 @@ Register UnpackLevels(Lowering& node, Register bytes, int64_t bits) {
                    : node.Op("unpack_narrow", {bytes}, {{"format", absl::StrCat("uint", bits)}});
 }
 
+// A gather that gives zeros for an index out of range.
+Register GatherOrZero(Lowering& node, Register table, Register given, int64_t axis) {
+  const Register indices = node.Op("cast", {given}, {{"to", DType::kI64}});
+  const Register size = node.SizeOf(table, axis);
+  const Register is_inside =
+      node.Op("and", {node.Op("less", {indices, size}),
+                      node.Op("greater_equal", {indices, node.Op("neg", {size})})});
+  const Register taken = node.Op(
+      "gather", {table, node.Op("where", {is_inside, indices, node.Scalar(0)})}, {{"axis", axis}});
+
+  const Register later_axes = node.Op("mod", {node.Scalar(~axis), node.RankOf(table)});
+  const Register ones = node.Op("full", {later_axes, node.Scalar(1)});
+  const Register shape = node.Op("concat", {node.Op("shape", {indices}), ones});
+  const Register zero = node.Op("cast_like", {node.Scalar(0), taken});
+  return node.Op("where", {node.Reshape(is_inside, shape), taken, zero});
+}
+
 }  // namespace
 
 void LowerDequantize(Lowering& node) {
@@ -146,12 +163,13 @@ void LowerGatherBlockQuantized(Lowering& node) {
   if (block <= 0) node.Fail("block_size must be positive, not ", block);
   const Register table = node.Op("dequantize", {levels, scales, zero_points},
                                  {{"axis", node.Int("quantize_axis", 1)}, {"block", block}});
-  node.Finish({table, node.Input(1)});
+  node.outputs() = {GatherOrZero(node, table, node.Input(1), node.Int("gather_axis", 0))};
 }
 
 // The weights are [N, K] in row-major order, highest bits first, with blocks that span rows.
 void LowerMatMulBnb4(Lowering& node) {
   node.Ignore("training_mode");
+  node.Expect("transB", 1);  // 0 is for gradients, and ONNX Runtime's CPU and GPU disagree on it.
   const int64_t kind = node.Int("quant_type");
   const Shape shape = {node.Int("N"), node.Int("K")};
   if (kind != 0 && kind != 1) return node.Fail("quant_type must be 0 or 1, not ", kind);
@@ -166,7 +184,7 @@ void LowerMatMulBnb4(Lowering& node) {
       node.Op("gather", {node.FloatVector(kind == 0 ? kFloat4Levels : kNormal4Levels), codes});
   const Register weights = node.Op("dequantize", {levels, node.Reshape(node.Input(2), flat)},
                                    {{"axis", 0}, {"block", node.Int("block_size")}});
-  node.Set("transpose_b", node.Int("transB", 1));
+  node.Set("transpose_b", 1);
   node.Finish({node.Input(0), node.Reshape(weights, node.Vector(shape))});
 }
 

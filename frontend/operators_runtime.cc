@@ -20,7 +20,7 @@ constexpr Operator kRuntimeOperators[] = {
      {{"alpha", "beta", {"transA", "transpose_a"}, {"transB", "transpose_b"}}}},
     {"FusedMatMul", 1, "gemm", LowerFusedMatMul,
      {{"alpha", {"transA", "transpose_a"}, {"transB", "transpose_b"}}}},
-    {"GatherBlockQuantized", 1, "gather", LowerGatherBlockQuantized, {{{"gather_axis", "axis"}}}},
+    {"GatherBlockQuantized", 1, "gather", LowerGatherBlockQuantized},
     {"Gelu", 1, "gelu"},
     {"GroupQueryAttention", 1, "cached_attention", LowerGroupQueryAttention,
      {{"softcap", {"rotary_interleaved", "interleaved"}}}},

@@ -1,5 +1,6 @@
-// Readies an executor for given shapes, by running it on zeros.
+// Readies an executor for given shapes, by running it on made-up inputs.
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "bindings/c/boundary.h"
@@ -18,14 +19,19 @@ class WarmUp {
   WarmUp(svm_executor* executor, const svm_function* function)
       : executor_(executor), function_(function) {}
 
-  absl::Status SetInputs(absl::Span<const svm_view* const> views) {
+  // Floats are zeros, and so are the other types unless `ones`.
+  absl::Status SetInputs(absl::Span<const svm_view* const> views, bool ones) {
     for (const svm_view* given : views) {
       std::unique_ptr<svm_tensor>& input = inputs_.emplace_back();
       if (given == nullptr) continue;
       ASSIGN_OR_RETURN(const svm_view view, ReadStruct("svm_view", given));
       const absl::StatusOr<Tensor> type = DescribeTensor(view.dtype, view.rank, view.shape);
       RETURN_IF_ERROR(Annotate(type.status(), absl::StrCat("inputs[", inputs_.size() - 1, "]")));
-      input = std::make_unique<svm_tensor>(MakeHostTensor(type->dtype, type->shape()), 0);
+      const Tensor tensor = MakeHostTensor(type->dtype, type->shape());
+      for (int64_t i = 0; ones && !IsFloat(tensor.dtype) && i < tensor.count(); ++i) {
+        tensor.data()[i * SizeOf(tensor.dtype)] = std::byte{1};
+      }
+      input = std::make_unique<svm_tensor>(tensor, 0);
     }
     return absl::OkStatus();
   }
@@ -95,10 +101,15 @@ svm_error* svm_executor_warm_up(svm_executor* executor, const svm_function* func
         Require({{"executor", executor}, {"function", function}, {"inputs", inputs, input_count}}));
     ASSIGN_OR_RETURN(auto given, ReadStruct("svm_run_options", options));
     given.struct_size = sizeof given;
-    WarmUp warm_up(executor, function);
-    RETURN_IF_ERROR(warm_up.SetInputs({inputs, input_count}));
-    RETURN_IF_ERROR(warm_up.SetTies(ties));
-    run_error = warm_up.Run(given);
+    // Zeros suit any index, but a mask of zeros leaves a decoder no position to write to.
+    for (const bool ones : {false, true}) {
+      WarmUp warm_up(executor, function);
+      RETURN_IF_ERROR(warm_up.SetInputs({inputs, input_count}, ones));
+      RETURN_IF_ERROR(warm_up.SetTies(ties));
+      run_error = warm_up.Run(given);
+      if (ones || !run_error || svm_error_code(run_error) != SVM_ERROR_OUT_OF_RANGE) break;
+      svm_error_destroy(std::exchange(run_error, nullptr));
+    }
     return absl::OkStatus();
   });
   return error != nullptr ? error : run_error;

@@ -390,9 +390,9 @@ SVM_API svm_error* svm_executor_infer(svm_executor* executor, const svm_function
                                       const svm_run_options* options);
 
 // Readies the kernels, the weights and the plan for these inputs, so that no later run waits for
-// them. It runs the function on zeros, and waits. Of each view, only the type and the shape count;
-// NULL takes the default. `ties` is NULL, or gives for each output the input that it replaces in
-// place, or -1.
+// them. It runs the function on zeros, or with integers of 1 if an index is then out of range, and
+// waits. Of each view, only the type and the shape count; NULL takes the default. `ties` is NULL,
+// or gives for each output the input that it replaces in place, or -1.
 SVM_API svm_error* svm_executor_warm_up(svm_executor* executor, const svm_function* function,
                                         const svm_view* const* inputs, size_t input_count,
                                         const int32_t* ties, const svm_run_options* options);

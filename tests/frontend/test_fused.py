@@ -16,6 +16,8 @@ from runtime_models import (
     standard,
 )
 
+import shapevm
+
 X, SKIP, ROW = noise(2, 5, 32), noise(2, 5, 32, seed=1), noise(32, seed=2)
 GAIN, SHIFT = Stored(noise(32, seed=3)), Stored(noise(32, seed=4))
 WITH_SUM = ["y", "", "", "sum"]
@@ -68,6 +70,8 @@ CASES = {
     "matmul_of_batches_inside": fused(
         "FusedMatMul", noise(5, 2, 3, 4), noise(6, 2, 3, 4), transBatchA=1, transBatchB=1, transB=1
     ),
+    "matmul_of_a_transposed_vector": fused("FusedMatMul", ROW, X, transA=1, transB=1),
+    "matmul_of_a_transpose_by_a_column": fused("FusedMatMul", X, noise(5, 1), transA=1),
     "gemm": fused("FusedGemm", X[0], SKIP[0], ROW[:5], transB=1, activation="Relu"),
     "gemm_leaky": fused(
         "FusedGemm", X[0], SKIP[0], transA=1, activation="LeakyRelu", activation_alpha=0.3
@@ -93,6 +97,9 @@ CASES = {
     ),
     "embed_norm": fused(
         "EmbedLayerNormalization", IDS, IDS % 2, *EMBEDDINGS, GAIN, SHIFT, MASK, outputs=3
+    ),
+    "embed_norm_counts_the_ones_of_its_mask": fused(
+        "EmbedLayerNormalization", IDS, IDS % 2, *EMBEDDINGS, GAIN, SHIFT, IDS, outputs=2
     ),
     "embed_norm_with_positions": fused(
         "EmbedLayerNormalization",
@@ -189,6 +196,42 @@ def test_a_4_bit_decoder_agrees_with_onnxruntime_at_each_step(run, device, room,
         mask = np.pad(mask, [(0, 0), (0, 1)], constant_values=1)
 
 
+OUT_OF_RANGE = {
+    "empty_step": grouped(1, [3, 0], 4, total=Stored(i32(4))),
+    "negative_step": grouped(1, [-2], 4, total=i32(3)),
+    "empty_prompt": grouped(3, [3, 0], 0),
+    "empty_prompt_of_one": grouped(1, [1, 0], 0),
+    "empty_prompt_in_a_buffer": grouped(3, [0, 3], 5),
+    "prompt_past_its_cache": grouped(3, [4], 0, total=Stored(i32(3))),
+    "negative_step_position": grouped(1, [3], 2, *TABLES, i64([[-1]]), do_rotary=1),
+    "negative_position": rotary(X, IDS - 1, 4),
+    "negative_offset": rotary(X, [-1], 4),
+    "negative_token": fused(
+        "EmbedLayerNormalization", IDS - 1, IDS % 2, *EMBEDDINGS, GAIN, SHIFT, outputs=2
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OUT_OF_RANGE)
+def test_what_is_out_of_range_for_onnxruntime_is_so_here(run, device, name):
+    skip_if_emulated(device)
+    with pytest.raises(Exception, match=r"out of range|exceeds"):
+        run_onnxruntime(*OUT_OF_RANGE[name])
+    with pytest.raises(shapevm.OutOfRangeError):
+        run(*OUT_OF_RANGE[name])
+
+
+def test_a_decoder_warms_up_though_a_mask_of_zeros_is_out_of_range(runtime, device):
+    skip_if_emulated(device)
+    decoder = Decoder(np.float32)
+    model = runtime.load(decoder.model.SerializeToString())
+    inputs = [i64([[5]]), i64([[1, 1, 0, 0]]), *decoder.empty_caches(1, 4)]
+    model.warm_up(inputs)
+    replays = model.stats().replays
+    model.run(inputs)
+    assert model.stats().replays == replays + 1
+
+
 UNEQUAL_CACHES = PAST[0], PAST[1][:, :, :2], i32([1, 1]), i32(2)
 REFUSALS = [
     (
@@ -211,6 +254,8 @@ REFUSALS = [
     ),
     (grouped(1, [9], 2), "total: expected from 1 to 3"),
     (grouped(1, [9], 4, total=i32(4)), "out of range"),
+    (fused("FusedMatMul", X, noise(5), transA=1), "give B as a column"),
+    (fused("FusedMatMul", X, noise(32, 3), transBatchA=1), "two inputs of the same rank"),
     (fused("SkipLayerNormalization", X, X, GAIN, outputs=2), "outputs for training"),
     (fused("FusedGemm", X[0], X[0], transB=1, activation="Sin"), '"activation": expected one of'),
 ]

@@ -123,6 +123,22 @@ EXACT = {
     "gather_bytes_with_no_zero_points": fused(
         "GatherBlockQuantized", Stored(levels(9, 32)), i64([3]), scales(9, 2), block_size=16, bits=8
     ),
+    "gather_out_of_range": fused(
+        "GatherBlockQuantized",
+        Stored(levels(4, 16)),
+        i64([[1, 4], [-4, -5]]),
+        scales(4, 2),
+        block_size=16,
+    ),
+    "gather_out_of_range_along_columns": fused(
+        "GatherBlockQuantized",
+        Stored(levels(2, 3, 32, dtype=int4)),
+        i64([2, 3]),
+        scales(2, 3, 2),
+        block_size=16,
+        gather_axis=1,
+        quantize_axis=2,
+    ),
     "gather_int4": fused(
         "GatherBlockQuantized",
         Stored(levels(9, 40, dtype=int4)),
@@ -153,9 +169,18 @@ def nbits(bits, zero_points=None, bias=None, inner=72, rows=(2, 3), dtype=np.flo
     return fused("MatMulNBits", x, *operands, K=inner, N=5, bits=bits, block_size=32)
 
 
-def bnb4(kind):
+def bnb4(kind, **options):
     weights = Stored(levels(5 * 24 // 2)), Stored(scales(8, around=1))
-    return fused("MatMulBnb4", noise(2, 3, 24), *weights, K=24, N=5, block_size=16, quant_type=kind)
+    return fused(
+        "MatMulBnb4",
+        noise(2, 3, 24),
+        *weights,
+        K=24,
+        N=5,
+        block_size=16,
+        quant_type=kind,
+        **options,
+    )
 
 
 WEIGHTS = Stored(levels(10, 7)), Stored(scales(7)), Stored(levels(7, seed=3))
@@ -391,6 +416,7 @@ REFUSALS = [
     (fused("MatMulNBits", X, X, X, None, i32([0]), K=10, N=1), "g_idx is not supported"),
     (fused("MatMulNBits", X, levels(1, 1, 8), f32([1]), K=16, N=1, block_size=16), "attribute K"),
     (fused("GatherBlockQuantized", levels(4, 4), i64(0), scales(4, 1), block_size=0), "positive"),
+    (bnb4(1, transB=0), '"transB": only 1 is supported'),
     (standard("Unpack", levels(3), i64(9), bits=3, opset=29), "9 codes take 4 words"),
     (standard("Pack", levels(3), radix=3, group_size=40, opset=29), "does not fit 63 bits"),
     (standard("DequantizePacked", levels(50), format="gguf:iq1_s", shape=[256], opset=29), "iq1_s"),

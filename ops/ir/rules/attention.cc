@@ -280,13 +280,18 @@ void CachedAttentionRule(OpCall& call) {
   }
   if (call.failed()) return;
 
+  // A total that comes from data stays out of the shapes, so that all steps share one plan.
+  const int64_t seen = total_is_known ? total : std::max(room, total);
+  const Array lengths = PerBatchEntry(call, "lengths", batch);
+  const Array last = CheckedPositions(lengths - 1, seen);
+
   // A first prompt starts at 0 however it is padded, and positions that are constants let a kernel
   // skip what is hidden.
   Sight sight{.causal = true, .left = call.Int("left_window")};
   Array positions = PlaceAt(Iota(call, length), 2, 4);
   if (total > length) {
-    sight.lengths = Max(PerBatchEntry(call, "lengths", batch), length);
-    positions = positions + (*sight.lengths - length);
+    sight.lengths = Max(lengths, length);
+    positions = positions + Max(last - (length - 1), 0);
   }
   if (call.Has("cos")) {
     const Array rows =
@@ -299,9 +304,12 @@ void CachedAttentionRule(OpCall& call) {
   CheckAttention(call, query, keys, values);
   if (call.failed()) return;
 
-  // A total that comes from data stays out of the shapes, so that all steps share one plan.
-  const int64_t seen = total_is_known ? total : keys.size(2);
-  call.Return(Attend(call, query, Slice(keys, 2, 0, seen), Slice(values, 2, 0, seen), sight).y);
+  Array y = Attend(call, query, Slice(keys, 2, 0, seen), Slice(values, 2, 0, seen), sight).y;
+  // Nothing else in a first prompt reads the lengths, and what is not read is not checked.
+  if (total == length) {
+    y = Where(PlaceAt(Reshape(Equal(last, lengths - 1), {batch}), 0, y.rank()), y, 0);
+  }
+  call.Return(y);
   call.Return(keys);
   call.Return(values);
 }
@@ -328,8 +336,10 @@ std::vector<Op> AttentionOps() {
        {Int("query_heads", 0), Int("key_heads", 0), Optional("scale", AttributeKind::kFloat),
         Float("softcap", 0), Int("left_window", -1), Int("interleaved", 0)}, Family::kAttention,
        "Causal `attention` that first writes key and value into the caches, to end at each batch "
-       "entry's `lengths`. A cache grows if it is shorter than `total`, which bounds the lengths and "
-       "which the host reads. A length below the number of new positions counts as that number. With `cos` and `sin`, query and key get a `rotary_embedding`.",
+       "entry's `lengths`. A cache grows if it is shorter than `total`, which the host reads. A "
+       "length below 1 or past the cache fails as an index out of range. One below the number of new "
+       "positions is a first prompt's, padded on the right. With `cos` and `sin`, query and key get "
+       "a `rotary_embedding`.",
        CachedAttentionRule},
       {"rotary_embedding", "x, cos, sin, positions?", "y",
        {Int("interleaved", 0), Int("heads", 0), Int("rotary_size", 0)}, Family::kMap,
