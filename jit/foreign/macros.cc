@@ -18,7 +18,7 @@ using TokenSpan = absl::Span<const std::string>;
 
 // A macro that names itself has no last expansion, and no header's name is this long.
 constexpr size_t kMaxExpansions = 1 << 12;
-constexpr size_t kMaxTokens = 256;
+constexpr size_t kMaxTokens = 96;
 constexpr size_t kMaxTextSize = 4096;
 
 // The one token for any run of blanks and comments.
