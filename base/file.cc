@@ -8,12 +8,10 @@
 #include <array>
 #include <cerrno>
 
-#include "base/descriptor.h"
 #include "base/output_file.h"
 #include "base/status.h"
 
 namespace shapevm {
-namespace {
 
 absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string& path) {
   std::string bytes;
@@ -24,8 +22,6 @@ absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string&
   }
   return SharedBytes::Own(std::move(bytes));
 }
-
-}  // namespace
 
 SharedBytes SharedBytes::Own(std::string bytes) {
   auto owner = std::make_shared<const std::string>(std::move(bytes));

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "base/descriptor.h"
 
 namespace shapevm {
 
@@ -18,8 +19,12 @@ struct SharedBytes {
   static SharedBytes Own(std::string bytes);
 };
 
-// Maps a regular file, or reads a pipe to its end. Errors name the path.
+// Maps a regular file, or reads a pipe to its end. Errors name the path. The bytes follow any later
+// write to the file, and its truncation is fatal, so whatever is kept needs a FileCopy.
 absl::StatusOr<SharedBytes> MapFile(const std::string& path);
+
+// Reads what is left of an open file of any kind.
+absl::StatusOr<SharedBytes> ReadToEnd(const Descriptor& file, const std::string& path);
 
 // Writes the pieces one after another. A regular file is replaced only once it is complete, so a
 // failure loses nothing, and `pieces` may be mapped from `path` itself. A symbolic link is

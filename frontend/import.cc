@@ -85,13 +85,16 @@ absl::StatusOr<std::shared_ptr<const vm::Module>> ModelImporter::Run() && {
   RETURN_IF_ERROR(catalog_.Check());
   counts_draws_ =
       Draws(model_.graph) || std::ranges::any_of(model_.functions, Draws, &FunctionProto::body);
+  loader_.Prefetch(model_.graph.initializers);
   RETURN_IF_ERROR(LowerMain());
   for (; !pending_.empty(); pending_.pop_front()) {
     const Instance& instance = pending_.front();
     RETURN_IF_ERROR(Annotate(LowerFunction(instance),
                              absl::StrCat("function ", vm::Quote(instance.function->name))));
   }
-  return std::move(module_).Build();
+  ASSIGN_OR_RETURN(std::shared_ptr<const vm::Module> module, std::move(module_).Build());
+  std::move(loader_).KeepOnly(module->ConstantBytes());
+  return module;
 }
 
 absl::Status ModelImporter::LowerMain() {

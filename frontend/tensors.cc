@@ -91,6 +91,22 @@ absl::StatusOr<uint64_t> ExternalNumber(const TensorProto& proto, absl::string_v
   return Invalid("the external data's ", key, " ", Quote(entry->second), " is not a byte count");
 }
 
+// How a tensor's elements are stored. Those of a narrow type are a vector of bytes.
+struct Storage {
+  DType dtype;
+  Shape shape;
+  int64_t bytes;
+};
+
+absl::StatusOr<Storage> StorageOf(const TensorProto& proto) {
+  const NarrowType* narrow = ToNarrowType(proto.data_type);
+  ASSIGN_OR_RETURN(const DType dtype, narrow ? DType::kU8 : ToDType(proto.data_type));
+  RETURN_IF_ERROR(vm::CheckShape(proto.dims));
+  const int64_t count = ElementCount(proto.dims);
+  const int64_t bytes = narrow ? CeilDiv(count * narrow->bits, 8) : count * SizeOf(dtype);
+  return Storage{dtype, narrow ? Shape{bytes} : Shape(proto.dims.begin(), proto.dims.end()), bytes};
+}
+
 }  // namespace
 
 absl::StatusOr<DType> ToDType(int64_t data_type) {
@@ -109,56 +125,76 @@ const NarrowType* ToNarrowType(int64_t data_type) {
 }
 
 absl::StatusOr<Tensor> TensorLoader::Load(const TensorProto& proto) {
-  const NarrowType* narrow = ToNarrowType(proto.data_type);
-  ASSIGN_OR_RETURN(const DType dtype, narrow ? DType::kU8 : ToDType(proto.data_type));
-  RETURN_IF_ERROR(vm::CheckShape(proto.dims));
-  const int64_t count = ElementCount(proto.dims);
-  const int64_t size = narrow ? CeilDiv(count * narrow->bits, 8) : count * SizeOf(dtype);
-  ASSIGN_OR_RETURN(SharedBytes bytes, FindBytes(proto, dtype, size));
-  if (bytes.view.size() != size) {
-    return Invalid(kTypeNames[proto.data_type], ToString(proto.dims), " takes ", size,
+  ASSIGN_OR_RETURN(const Storage storage, StorageOf(proto));
+  ASSIGN_OR_RETURN(SharedBytes bytes, FindBytes(proto, storage.dtype, storage.bytes));
+  if (bytes.view.size() != storage.bytes) {
+    return Invalid(kTypeNames[proto.data_type], ToString(proto.dims), " takes ", storage.bytes,
                    " bytes, but ", bytes.view.size(), " are stored");
   }
-  const Shape shape = narrow ? Shape{size} : Shape(proto.dims.begin(), proto.dims.end());
-  return vm::MakeConstant(dtype, shape, std::move(bytes));
+  return vm::MakeConstant(storage.dtype, storage.shape, std::move(bytes));
+}
+
+void TensorLoader::Prefetch(absl::Span<const TensorProto> protos) {
+  std::map<FileCopy*, std::vector<absl::string_view>> parts;
+  for (const TensorProto& proto : protos) {
+    if (!proto.external) continue;
+    const absl::StatusOr<Storage> storage = StorageOf(proto);
+    if (!storage.ok()) continue;
+    const absl::StatusOr<External> external = FindExternal(proto, storage->bytes);
+    if (external.ok()) parts[external->file].push_back(external->part);
+  }
+  for (const auto& [file, its_parts] : parts) file->Fetch(its_parts).IgnoreError();
+}
+
+void TensorLoader::KeepOnly(const std::vector<absl::string_view>& parts) && {
+  for (auto& [path, file] : external_files_) std::move(file).KeepOnly(parts);
 }
 
 absl::StatusOr<SharedBytes> TensorLoader::FindBytes(const TensorProto& proto, DType dtype,
                                                     int64_t size) {
-  if (proto.external) return FindExternalBytes(proto, size);
+  if (proto.external) {
+    ASSIGN_OR_RETURN(const External external, FindExternal(proto, size));
+    RETURN_IF_ERROR(external.file->Fetch({external.part}));
+    return SharedBytes{external.part, external.file->bytes().owner};
+  }
   if (proto.raw_data) return SharedBytes{*proto.raw_data, file_.owner};
   ASSIGN_OR_RETURN(std::string values, ParseListedValues(proto, SizeOf(dtype)));
   values.shrink_to_fit();
   return SharedBytes::Own(std::move(values));
 }
 
-absl::StatusOr<SharedBytes> TensorLoader::FindExternalBytes(const TensorProto& proto,
-                                                            int64_t size) {
+absl::StatusOr<TensorLoader::External> TensorLoader::FindExternal(const TensorProto& proto,
+                                                                  int64_t size) {
   const auto location = proto.external_data.find("location");
   if (location == proto.external_data.end()) return Invalid("the external data has no location");
   ASSIGN_OR_RETURN(const uint64_t offset, ExternalNumber(proto, "offset", 0));
   ASSIGN_OR_RETURN(const uint64_t length, ExternalNumber(proto, "length", size));
 
   const std::string context = absl::StrCat("external data file ", Quote(location->second));
-  absl::StatusOr<SharedBytes> file = MapExternalFile(location->second);
+  const absl::StatusOr<FileCopy*> file = OpenExternalFile(location->second);
   if (!file.ok()) return Annotate(file.status(), context);
-  const size_t available = file->view.size();
+  const absl::string_view whole = (*file)->bytes().view;
+  const size_t available = whole.size();
   if (offset > available || length > available - offset) {
     return Invalid(context, " is cut short: it has ", available, " bytes, but ", length,
                    " are needed at offset ", offset);
   }
-  return SharedBytes{file->view.substr(offset, length), file->owner};
+  return External{*file, whole.substr(offset, length)};
 }
 
-absl::StatusOr<SharedBytes> TensorLoader::MapExternalFile(absl::string_view location) {
+absl::StatusOr<FileCopy*> TensorLoader::OpenExternalFile(absl::string_view location) {
   if (!path_) return Invalid("only a model that is loaded from its path can have one");
   ASSIGN_OR_RETURN(const std::string path, ResolveLocation(*path_, std::string(location)));
   if (const auto known = external_files_.find(path); known != external_files_.end()) {
-    return known->second;
+    return &known->second;
   }
-  ASSIGN_OR_RETURN(const SharedBytes file, MapFile(path));
-  if (const char* pointer = DescribeLfsPointer(file.view)) return Invalid("this is ", pointer);
-  return external_files_[path] = file;
+  ASSIGN_OR_RETURN(FileCopy file, FileCopy::Open(path));
+  constexpr size_t kMaxPointerBytes = 1024;  // By Git LFS's specification.
+  if (const absl::string_view whole = file.bytes().view; whole.size() <= kMaxPointerBytes) {
+    RETURN_IF_ERROR(file.Fetch({whole}));
+    if (const char* pointer = DescribeLfsPointer(whole)) return Invalid("this is ", pointer);
+  }
+  return &external_files_.emplace(path, std::move(file)).first->second;
 }
 
 absl::StatusOr<Tensor> ReadTensor(const SharedBytes& bytes) {

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "base/file.h"
+#include "base/file_copy.h"
 #include "frontend/proto.h"
 #include "ops/ir/narrow_type.h"
 #include "ops/ir/tensor.h"
@@ -31,14 +32,26 @@ class TensorLoader {
   // That of a narrow type is the vector of its bytes.
   absl::StatusOr<Tensor> Load(const TensorProto& proto);
 
+  // Reads these tensors' external data all at once, which is quicker than one by one. Any error is
+  // left for Load.
+  void Prefetch(absl::Span<const TensorProto> protos);
+
+  // Gives back the memory of all external data but these parts.
+  void KeepOnly(const std::vector<absl::string_view>& parts) &&;
+
  private:
+  struct External {
+    FileCopy* file;
+    absl::string_view part;  // Of its bytes, and perhaps not fetched yet.
+  };
+
   absl::StatusOr<SharedBytes> FindBytes(const TensorProto& proto, DType dtype, int64_t size);
-  absl::StatusOr<SharedBytes> FindExternalBytes(const TensorProto& proto, int64_t size);
-  absl::StatusOr<SharedBytes> MapExternalFile(absl::string_view location);
+  absl::StatusOr<External> FindExternal(const TensorProto& proto, int64_t size);
+  absl::StatusOr<FileCopy*> OpenExternalFile(absl::string_view location);
 
   SharedBytes file_;
   std::optional<std::string> path_;
-  absl::flat_hash_map<std::string, SharedBytes> external_files_;  // By resolved path.
+  std::map<std::string, FileCopy> external_files_;  // By resolved path.
 };
 
 }  // namespace shapevm::onnx

@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/strings/match.h"
+#include "base/file_copy.h"
 #include "base/status.h"
 #include "jit/bundle_format.h"
 
@@ -57,9 +58,9 @@ bool RunsOn(int code, int device) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Bundle>> Bundle::Open(const std::string& path) {
-  absl::StatusOr<SharedBytes> file = MapFile(path);
+  const absl::StatusOr<FileCopy> file = FileCopy::Read(path);
   if (!file.ok()) return Annotate(file.status(), "bundle");
-  return Read(*std::move(file), path);
+  return Read(file->bytes(), path);
 }
 
 absl::StatusOr<std::shared_ptr<const Bundle>> Bundle::Read(SharedBytes file,

@@ -10,10 +10,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "base/parallel.h"
 #include "cache/environment.h"
 #include "jit/compiler.h"
 #include "jit/cubin_store.h"
-#include "jit/parallel.h"
 
 namespace shapevm::jit {
 namespace {
@@ -276,7 +276,7 @@ class KernelTable::State {
   const Compiler compiler_;
   CubinStore store_;
   CubinLoader loader_;
-  Slots compile_slots_;  // Holds concurrent callers to one quota.
+  Semaphore compile_slots_;  // Holds concurrent callers to one quota.
 
   mutable std::mutex mutex_;  // Guards what follows.
   RecentKernels recent_;

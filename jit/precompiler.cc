@@ -6,10 +6,10 @@
 #include <tuple>
 
 #include "base/math.h"
+#include "base/parallel.h"
 #include "base/status.h"
 #include "cache/environment.h"
 #include "jit/compiler.h"
-#include "jit/parallel.h"
 
 namespace shapevm::jit {
 namespace {

@@ -133,6 +133,12 @@ Module::Module(Program program, std::vector<Liveness> liveness)
   }
 }
 
+std::vector<absl::string_view> Module::ConstantBytes() const {
+  std::vector<absl::string_view> parts(constants().size());
+  std::ranges::transform(constants(), parts.begin(), BytesOf);
+  return parts;
+}
+
 absl::StatusOr<int> Module::FindFunction(absl::string_view name) const {
   if (const auto entry = positions_.find(name); entry != positions_.end()) return entry->second;
 

@@ -31,6 +31,9 @@ class Module {
   const std::vector<std::string>& sources() const { return program_.sources; }
   const Liveness& liveness(int function) const { return liveness_[function]; }
 
+  // The memory of each constant, which is all that a module keeps of the bytes that it came from.
+  std::vector<absl::string_view> ConstantBytes() const;
+
   // A position in functions(), in constant time. The error lists the first few that exist.
   absl::StatusOr<int> FindFunction(absl::string_view name) const;
 

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "base/download.h"
+#include "base/file_copy.h"
 #include "base/status.h"
 #include "frontend/import.h"
 #include "vm/assembly.h"
@@ -86,9 +87,10 @@ absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModule(
 }
 
 absl::StatusOr<std::shared_ptr<const vm::Module>> LoadModuleFile(const std::string& path) {
-  ASSIGN_OR_RETURN(const SharedBytes bytes, MapFile(path));
-  absl::StatusOr<std::shared_ptr<const vm::Module>> module = LoadModule(bytes, path);
+  ASSIGN_OR_RETURN(FileCopy file, FileCopy::Read(path));
+  absl::StatusOr<std::shared_ptr<const vm::Module>> module = LoadModule(file.bytes(), path);
   if (!module.ok()) return Annotate(module.status(), path);
+  std::move(file).KeepOnly((*module)->ConstantBytes());
   return module;
 }
 

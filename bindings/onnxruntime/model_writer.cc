@@ -150,7 +150,7 @@ struct Initializer {
   std::string_view elements;
 };
 
-// A weight in a file beside the model stays there, to be mapped.
+// A weight in a file beside the model stays there, for the importer to read.
 Initializer DescribeConstant(const OrtValueInfo* constant, bool model_has_path) {
   Initializer result;
   Writer tensor(result.description);

@@ -2,9 +2,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <chrono>
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/file_copy.h"
 #include "base/math.h"
 #include "gmock/gmock.h"
 #include "tests/cache/temporary_folder.h"
@@ -47,6 +49,53 @@ TEST(Files, AFileCanBeRewrittenFromItsOwnMapping) {
   EXPECT_EQ(old.view, "one two");
   EXPECT_EQ(Contents(path), "two three");
   EXPECT_THAT(folder.Files(), testing::ElementsAre(path));
+}
+
+// Enough for several threads, with a short last chunk.
+std::string ManyChunks() {
+  std::string bytes((17 << 20) + 5, 'x');
+  for (size_t i = 0; i < bytes.size(); i += 1001) bytes[i] = static_cast<char>(i);
+  return bytes;
+}
+
+TEST(FileCopy, OutlastsTheFilesTruncation) {
+  const TemporaryFolder folder;
+  const std::string bytes = ManyChunks();
+  Overwrite(folder / "file", bytes);
+  const SharedBytes copy = FileCopy::Read(folder / "file").value().bytes();
+  std::filesystem::resize_file(folder / "file", 0);
+  EXPECT_TRUE(copy.view == bytes);
+}
+
+TEST(FileCopy, HoldsOnlyWhatIsFetchedAndKept) {
+  const TemporaryFolder folder;
+  const std::string bytes = ManyChunks();
+  Overwrite(folder / "file", bytes);
+  FileCopy copy = FileCopy::Open(folder / "file").value();
+  const SharedBytes all = copy.bytes();
+  constexpr size_t kStart = (4 << 20) - 3;
+  const absl::string_view part = all.view.substr(kStart, 9000);
+  ASSERT_EQ(copy.Fetch({part, all.view.substr(1, 1)}), absl::OkStatus());
+  EXPECT_EQ(all.view[1], 'x');
+  EXPECT_EQ(all.view.back(), 0);
+  std::move(copy).KeepOnly({part.substr(1, 1), "elsewhere", part});
+  EXPECT_EQ(all.view[1], 0);
+  EXPECT_EQ(part, bytes.substr(kStart, part.size()));
+}
+
+TEST(FileCopy, RefusesAFileThatChangesUnderIt) {
+  const TemporaryFolder folder;
+  const std::string path = folder / "file";
+  for (const char* rewritten : {"", "o", "new", "longer"}) {
+    Overwrite(path, "old");
+    std::filesystem::last_write_time(
+        path, std::filesystem::last_write_time(path) - std::chrono::seconds(1));
+    FileCopy copy = FileCopy::Open(path).value();
+    Overwrite(path, rewritten);
+    EXPECT_THAT(copy.Fetch({copy.bytes().view}).message(),
+                HasSubstr("changed while it was being read"))
+        << rewritten;
+  }
 }
 
 TEST(Files, WritingFollowsALinkAndKeepsIt) {

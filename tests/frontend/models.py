@@ -1,5 +1,8 @@
 """Builds small ONNX models, and compares results."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -89,3 +92,9 @@ def assert_same(results, expected, rtol=1e-5, atol=1e-5):
             np.testing.assert_array_equal(got, want)
         else:
             np.testing.assert_allclose(got.astype(float), want.astype(float), rtol, atol)
+
+
+def resident_bytes():
+    """Those that no file backs."""
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from library import DTYPES, ShapeVmError
-from models import assert_same, f32, i64, noise, single, wrap
+from models import assert_same, everywhere, f32, i64, noise, resident_bytes, single, wrap
 from onnx import TensorProto, helper, numpy_helper
 
 import shapevm
@@ -203,7 +203,7 @@ def last_row_of(tensor):
     return model
 
 
-def test_weights_past_4_gb_are_mapped_and_not_copied(vmrun_cpu, tmp_path):
+def test_weights_past_4_gb_load_and_a_hole_takes_no_memory(vmrun_cpu, tmp_path):
     rows = 12_000_000
     with (tmp_path / "w.bin").open("wb") as file:  # A hole, and then one row.
         file.seek((rows - 1) * WEIGHTS.nbytes)
@@ -213,16 +213,45 @@ def test_weights_past_4_gb_are_mapped_and_not_copied(vmrun_cpu, tmp_path):
     assert_same([np.load(tmp_path / "y.npy")], [WEIGHTS], 0, 0)
 
 
-def test_misaligned_weights_are_copied_once_and_aligned_ones_never(vmrun_cpu, tmp_path):
-    table = np.ones((1 << 14, 1 << 10), np.float32)
-    model = last_row_of(numpy_helper.from_array(table, "w"))
-    copies = []
+@pytest.mark.parametrize("beside", [False, True])
+def test_weights_are_held_once_however_they_are_aligned(tmp_path, beside):
+    table = np.ones((9 << 10, 1 << 10), np.float32)  # So large that malloc gives it back at once.
     for shift in range(4):
-        model.producer_name = "p" * shift
-        copies.append(peak_bytes(vmrun_cpu, save(model, tmp_path / "model.onnx")) // table.nbytes)
-    # Copying reads the mapped file, whose pages count as resident too.
-    assert min(copies) == 0
-    assert max(copies) <= 2
+        if beside:
+            (tmp_path / "w.bin").write_bytes(bytes(shift) + table.tobytes())
+            model = last_row_of(external(table.shape, location="w.bin", offset=shift))
+        else:
+            model = last_row_of(numpy_helper.from_array(table, "w"))
+            model.producer_name = "p" * shift
+        path = save(model, tmp_path / "model.onnx")
+        before = resident_bytes()
+        loaded = shapevm.load(path, "cpu")
+        assert round((resident_bytes() - before) / table.nbytes) == 1
+        assert_same([loaded()], [table[-1]], 0, 0)
+        del loaded
+
+
+@everywhere
+@pytest.mark.parametrize("kind", ["bytecode", "onnx", "external"])
+@pytest.mark.parametrize("keeps_size", [False, True])
+def test_rewriting_a_file_changes_no_model_that_is_loaded(runtime, tmp_path, kind, keeps_size):
+    table = noise(300, 100)
+    path = rewritten = tmp_path / "model"
+    if kind == "external":
+        rewritten = tmp_path / "w.bin"
+        rewritten.write_bytes(table.tobytes())
+        save(last_row_of(external(table.shape, location="w.bin")), path)
+    else:
+        save(last_row_of(numpy_helper.from_array(table, "w")), path)
+    if kind == "bytecode":
+        shapevm.load(path, "cpu").save(path)
+
+    called, uncalled = runtime.load(path), runtime.load(path)
+    called()
+    rewritten.write_bytes(bytes(rewritten.stat().st_size if keeps_size else 0))
+    uncalled.save(tmp_path / "saved.bc")
+    for model in called, uncalled, runtime.load(tmp_path / "saved.bc"):
+        assert_same([model()], [table[-1]], 0, 0)
 
 
 @pytest.mark.parametrize(

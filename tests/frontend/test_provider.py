@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 import pytest
 from compare_models import TOLERANCE, relative_error
-from models import assert_same, f32, i64, noise, parse, run_onnxruntime, wrap
+from models import assert_same, f32, i64, noise, parse, resident_bytes, run_onnxruntime, wrap
 from onnx import helper
 
 PROVIDER = "ShapeVMExecutionProvider"
@@ -215,14 +215,8 @@ def test_an_initializer_that_is_an_input_can_be_overridden(on_cpu):
     assert session.ran() == ["ShapeVM"]
 
 
-def resident_bytes():
-    """Those that no file backs."""
-    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
-    return (resident - shared) * os.sysconf("SC_PAGE_SIZE")
-
-
-@pytest.mark.parametrize(("external", "copies"), [(False, 1), (True, 0)])
-def test_holds_weights_once_or_maps_their_file(on_cpu, tmp_path, external, copies):
+@pytest.mark.parametrize("external", [False, True])
+def test_holds_weights_once(on_cpu, tmp_path, external):
     table = np.arange(9 << 20, dtype=np.float32)  # So large that malloc gives it back at once.
     at = i64([5, 1 << 23])
     model = wrap(
@@ -235,7 +229,7 @@ def test_holds_weights_once_or_maps_their_file(on_cpu, tmp_path, external, copie
     before = resident_bytes()
     session = on_cpu(tmp_path / "model.onnx")
     assert session(at)[0].tolist() == at.tolist()
-    assert round((resident_bytes() - before) / table.nbytes) == copies
+    assert round((resident_bytes() - before) / table.nbytes) == 1
     assert session.ran() == ["ShapeVM"]
 
 

@@ -4,7 +4,7 @@ set_target_properties(small_library PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJEC
 
 shapevm_test(jit_test
   SOURCES bundle_test.cc compiler_test.cc foreign/includes_test.cc foreign/retile_test.cc
-          foreign/stored_unit_test.cc gate_test.cc parallel_test.cc
+          foreign/stored_unit_test.cc gate_test.cc
   DEPENDS shapevm_jit)
 shapevm_test(jit_device_test EMULATED
   SOURCES fault_test.cc kernel_table_test.cc launch_test.cc memory_test.cc

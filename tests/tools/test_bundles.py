@@ -10,6 +10,8 @@ import subprocess
 import numpy as np
 import pytest
 
+import shapevm
+
 MODULE = """
 const $w = f32[9, 9]{WEIGHTS}
 
@@ -108,6 +110,16 @@ def test_a_bundle_serves_its_range_and_functions_on_any_sm_count(
     stats = without_nvrtc.run(model, {}, "--kernels", kernels, "--check", *flags, env=env).stats
     assert stats["cache_hits"] > 0
     assert stats["kernels_compiled"] == stats["kernels_compiled_in_background"] == 0
+
+
+def test_a_bundle_may_be_rewritten_once_it_is_open(bundled, options_for, tmp_path):
+    model, kernels = bundled
+    path = tmp_path / "kernels"
+    path.write_bytes(kernels.read_bytes())
+    options = {**options_for("emulator"), "nvrtc_library": tmp_path / "no-nvrtc"}
+    twice = shapevm.load(model, bundle=path, **options)["twice"]
+    path.write_bytes(b"")
+    assert twice(np.ones(6, np.float32)).tolist() == [2] * 6
 
 
 def test_a_missing_kernel_is_compiled_or_else_named(without_nvrtc, vmrun_emulated, bundled):

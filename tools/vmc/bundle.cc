@@ -5,10 +5,10 @@
 #include <mutex>
 
 #include "absl/strings/str_split.h"
+#include "base/parallel.h"
 #include "base/status.h"
 #include "bindings/c/options.h"
 #include "jit/bundle_writer.h"
-#include "jit/parallel.h"
 #include "jit/precompiler.h"
 #include "ops/kernels/headers.h"
 #include "ops/plan/precompile.h"
@@ -61,7 +61,7 @@ class Surveyor {
 
   absl::Status PlanAll() {
     ProgressBar progress("planning", call_count());
-    return jit::ParallelTry(call_count(), jit::CpuQuota(), [&](size_t number) {
+    return ParallelTry(call_count(), CpuQuota(), [&](size_t number) {
       absl::Status status = Plan(static_cast<int64_t>(number));
       progress.Advance();
       return status;

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "base/parallel.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "jit/compiler.h"
-#include "jit/parallel.h"
 #include "tests/ops/support/planning.h"
 #include "tests/ops/support/snippet.h"
 
@@ -76,7 +76,7 @@ std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_
   EXPECT_EQ(std::ranges::any_of(sources, splits_in_cluster), target.architecture == 90);
 
   const jit::Compiler compiler(target.architecture, options);
-  jit::ParallelFor(sources.size(), jit::CpuQuota(), [&](size_t i) {
+  ParallelFor(sources.size(), CpuQuota(), [&](size_t i) {
     EXPECT_EQ(compiler.Compile(sources[i]).status(), absl::OkStatus()) << sources[i].text;
   });
   std::set<std::string> names;

@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 
-namespace shapevm::jit {
+namespace shapevm {
 
 // The least of the affinity mask's size and the CPU limits of the process's cgroups, rounded up.
 // `root` is the folder that holds "proc" and "sys".
@@ -25,9 +25,9 @@ absl::Status ParallelTry(size_t count, int threads,
                          const std::function<absl::Status(size_t)>& task);
 
 // A lock that `count` threads may hold at once. libstdc++'s counting_semaphore can lose a wake-up.
-class Slots {
+class Semaphore {
  public:
-  explicit Slots(int count) : free_(count) {}
+  explicit Semaphore(int count) : free_(count) {}
 
   void lock();
   void unlock();
@@ -38,4 +38,4 @@ class Slots {
   int free_;
 };
 
-}  // namespace shapevm::jit
+}  // namespace shapevm

@@ -1,6 +1,6 @@
 // The CPU quota, and work spread within it.
 
-#include "jit/parallel.h"
+#include "base/parallel.h"
 
 #include <gmock/gmock.h>
 
@@ -10,7 +10,7 @@
 
 #include "tests/cache/temporary_folder.h"
 
-namespace shapevm::jit {
+namespace shapevm {
 namespace {
 
 using Files = std::map<std::string, std::string>;
@@ -46,8 +46,8 @@ TEST(ParallelTest, RunsEachTaskOnceAndSeveralAtATime) {
   for (const std::atomic<int>& count : runs) EXPECT_EQ(count, 1);
 }
 
-TEST(ParallelTest, SlotsAdmitNoMoreThanTheirCount) {
-  Slots slots(2);
+TEST(ParallelTest, ASemaphoreAdmitsNoMoreThanItsCount) {
+  Semaphore slots(2);
   std::atomic<int> inside = 0;
   ParallelFor(200, 8, [&](size_t) {
     const std::lock_guard slot(slots);
@@ -58,4 +58,4 @@ TEST(ParallelTest, SlotsAdmitNoMoreThanTheirCount) {
 }
 
 }  // namespace
-}  // namespace shapevm::jit
+}  // namespace shapevm

@@ -1,4 +1,4 @@
-#include "jit/parallel.h"
+#include "base/parallel.h"
 
 #include <sched.h>
 
@@ -16,7 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "base/math.h"
 
-namespace shapevm::jit {
+namespace shapevm {
 namespace {
 
 // Empty if the file is missing. It is read as a stream, since sysfs files cannot be mapped.
@@ -106,16 +106,16 @@ absl::Status ParallelTry(size_t count, int threads,
   return failure;
 }
 
-void Slots::lock() {
+void Semaphore::lock() {
   std::unique_lock lock(mutex_);
   released_.wait(lock, [this] { return free_ > 0; });
   --free_;
 }
 
-void Slots::unlock() {
+void Semaphore::unlock() {
   const std::lock_guard lock(mutex_);
   ++free_;
   released_.notify_one();
 }
 
-}  // namespace shapevm::jit
+}  // namespace shapevm
