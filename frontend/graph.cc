@@ -153,18 +153,7 @@ absl::StatusOr<Registers> GraphImporter::LowerCall(const FunctionProto& function
   }
   ASSIGN_OR_RETURN(const int index,
                    model_.Instantiate(function, std::move(attributes), std::move(given)));
-  if (!model_.counts_draws()) return code_.CallFunction(index, operands);
-  operands.push_back(draws_);
-  Registers results = code_.CallFunction(index, operands);
-  code_.Move({draws_}, {results.back()});
-  results.pop_back();
-  return results;
-}
-
-Register GraphImporter::NextDraw() {
-  const Register draw = code_.CallOp("identity", {draws_});
-  code_.Move({draws_}, {code_.CallOp("add", {draws_, LoadIntegers({1}).value_or(kNoRegister)})});
-  return draw;
+  return code_.CallFunction(index, operands);
 }
 
 }  // namespace shapevm::onnx

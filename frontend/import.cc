@@ -61,17 +61,6 @@ int64_t CountNodes(const GraphProto& graph) {
   return count;
 }
 
-bool Draws(const GraphProto& graph) {
-  return std::ranges::any_of(graph.nodes, [](const NodeProto& node) {
-    const Operator* row = FindOperator(node);
-    const Op* op = row ? FindOp(row->op) : nullptr;
-    if (op && std::ranges::count(op->operands.names, "draw") > 0) return true;
-    return std::ranges::any_of(node.attributes, [](const AttributeProto& attribute) {
-      return attribute.graph && Draws(*attribute.graph);
-    });
-  });
-}
-
 // A function's own names need not be unique, so its parameters are numbered.
 std::vector<vm::Parameter> NumberedParameters(absl::string_view prefix, size_t count) {
   std::vector<vm::Parameter> parameters(count);
@@ -83,8 +72,6 @@ std::vector<vm::Parameter> NumberedParameters(absl::string_view prefix, size_t c
 
 absl::StatusOr<std::shared_ptr<const vm::Module>> ModelImporter::Run() && {
   RETURN_IF_ERROR(catalog_.Check());
-  counts_draws_ =
-      Draws(model_.graph) || std::ranges::any_of(model_.functions, Draws, &FunctionProto::body);
   loader_.Prefetch(model_.graph.initializers);
   RETURN_IF_ERROR(LowerMain());
   for (; !pending_.empty(); pending_.pop_front()) {
@@ -124,10 +111,6 @@ absl::Status ModelImporter::LowerMain() {
 
   const Instance instance{module_.AddFunction("main", std::move(inputs), std::move(outputs))};
   GraphImporter importer(*this, instance);
-  if (counts_draws_) {
-    ASSIGN_OR_RETURN(const Register none, importer.LoadIntegers({0}));
-    importer.CountDrawsIn(none);
-  }
   ASSIGN_OR_RETURN(const Registers results, importer.Lower(graph, registers));
   importer.code().Return(results);
   return absl::OkStatus();
@@ -140,10 +123,7 @@ absl::Status ModelImporter::LowerFunction(const Instance& instance) {
     registers.push_back(given ? vm::FunctionBuilder::Input(next++) : kNoRegister);
   }
   GraphImporter importer(*this, instance);
-  const Register draws = vm::FunctionBuilder::Input(next);
-  if (counts_draws_) importer.CountDrawsIn(draws);
-  ASSIGN_OR_RETURN(Registers results, importer.Lower(instance.function->body, registers));
-  if (counts_draws_) results.push_back(draws);
+  ASSIGN_OR_RETURN(const Registers results, importer.Lower(instance.function->body, registers));
   importer.code().Return(results);
   return absl::OkStatus();
 }
@@ -171,11 +151,9 @@ absl::StatusOr<int> ModelImporter::Instantiate(const FunctionProto& function, At
   if (instantiated_nodes_ > kMaxInstantiatedNodes) {
     return Invalid("the model's functions expand to more than ", kMaxInstantiatedNodes, " nodes");
   }
-  const int hidden = counts_draws_ ? 1 : 0;
-  entry->second =
-      module_.AddFunction(absl::StrCat(function.name, ".", instances_.size()),
-                          NumberedParameters("x", std::ranges::count(given, true) + hidden),
-                          NumberedParameters("y", function.body.outputs.size() + hidden));
+  entry->second = module_.AddFunction(absl::StrCat(function.name, ".", instances_.size()),
+                                      NumberedParameters("x", std::ranges::count(given, true)),
+                                      NumberedParameters("y", function.body.outputs.size()));
   pending_.push_back({entry->second, &function, std::move(attributes), std::move(given)});
   return entry->second;
 }

@@ -56,10 +56,6 @@ class ModelImporter {
   const Catalog& catalog() const { return catalog_; }
   vm::ModuleBuilder& module() { return module_; }
 
-  // Whether the model has random operators. Its functions then take and return one more value: the
-  // number of draws that the call has made.
-  bool counts_draws() const { return counts_draws_; }
-
  private:
   absl::Status LowerMain();
   absl::Status LowerFunction(const Instance& instance);
@@ -75,7 +71,6 @@ class ModelImporter {
   absl::flat_hash_map<InstanceKey, int> instances_;
   std::deque<Instance> pending_;
   int64_t instantiated_nodes_ = 0;
-  bool counts_draws_ = false;
 };
 
 // Lowers one instance's graph, with its subgraphs in line.
@@ -92,12 +87,6 @@ class GraphImporter {
   absl::StatusOr<Register> Load(const SparseTensorProto& tensor);
   absl::StatusOr<Register> Load(DType dtype, const Shape& shape, absl::string_view bytes);
   absl::StatusOr<Register> LoadIntegers(absl::Span<const int64_t> values);
-
-  // The register in which the draws are counted, which must be written before Lower.
-  void CountDrawsIn(Register draws) { draws_ = draws; }
-
-  // The number of draws so far, which it then counts up.
-  Register NextDraw();
 
   int64_t opset() const { return model_.catalog().Opset(instance_.function); }
   vm::FunctionBuilder& code() { return code_; }
@@ -120,7 +109,6 @@ class GraphImporter {
   const Instance& instance_;
   vm::FunctionBuilder code_;
   NarrowValues narrow_;
-  Register draws_ = kNoRegister;
   std::vector<Scope> scopes_;  // The innermost is last.
 };
 

@@ -1,4 +1,4 @@
-// Lowers the random operators. Each takes the number of the draws that the call has made before it.
+// Lowers the random operators.
 
 #include <bit>
 #include <cstdint>
@@ -13,7 +13,9 @@ namespace {
 using enum AttributeProto::Type;
 
 void ForwardSeed(Lowering& node) {
-  node.Set("seed", int64_t{std::bit_cast<uint32_t>(node.Float("seed", 0))});
+  if (const AttributeProto* seed = node.Find("seed", kFloat)) {
+    node.Set("seed", int64_t{std::bit_cast<uint32_t>(seed->f)});
+  }
 }
 
 // The node has a shape as an attribute, or else an input to take the shape and the type from.
@@ -28,7 +30,7 @@ void FinishDistribution(Lowering& node, float first, float second) {
   if (!is_like) node.Require("shape", kInts);
   const Register shape = is_like ? node.Op("shape", {node.Input(0)}) : node.Ints("shape");
   ForwardSeed(node);
-  node.Finish({shape, typed(first), typed(second), node.NextDraw()});
+  node.Finish({shape, typed(first), typed(second)});
 }
 
 }  // namespace
@@ -37,7 +39,7 @@ void LowerBernoulli(Lowering& node) {
   const Register x = node.Input(0);
   const auto wide = [&](Register value) { return node.Op("cast", {value}, {{"to", DType::kF64}}); };
   ForwardSeed(node);
-  node.Finish({node.Op("shape", {x}), wide(node.Scalar(0)), wide(node.Scalar(1)), node.NextDraw()});
+  node.Finish({node.Op("shape", {x}), wide(node.Scalar(0)), wide(node.Scalar(1))});
   const Register heads = node.Op("less", {node.outputs()[0], wide(x)});
   const std::optional<DType> dtype = node.Type("dtype");
   node.outputs() = {dtype ? node.Op("cast", {heads}, {{"to", *dtype}})
@@ -49,14 +51,14 @@ void LowerDropout(Lowering& node) {
   const Register x = node.Input(0);
   const Register ratio = node.Input(1) == kNoRegister ? node.FloatScalar(0.5) : node.Input(1);
   const Register training = node.Input(2) == kNoRegister ? node.Boolean(false) : node.Input(2);
-  node.Set("seed", node.Int("seed", 0));
-  node.Finish(node.op(), {x, ratio, training, node.NextDraw()}, 2);
+  if (node.Find("seed", kInt) != nullptr) node.Set("seed", node.Int("seed"));
+  node.Finish(node.op(), {x, ratio, training}, 2);
   if (node.opset() < 10) node.outputs()[1] = node.Op("cast_like", {node.outputs()[1], x});
 }
 
 void LowerMultinomial(Lowering& node) {
   ForwardSeed(node);
-  node.Finish({node.Input(0), node.NextDraw()});
+  node.Finish({node.Input(0)});
   const DType dtype = node.Type("dtype").value_or(DType::kI32);
   node.outputs()[0] = node.Op("cast", {node.outputs()[0]}, {{"to", dtype}});
 }

@@ -95,7 +95,6 @@ class Lowering {
   Register SizeOf(Register x, int64_t axis);  // A scalar, as is the next.
   Register RankOf(Register x);
   void Assert(Register condition, absl::string_view message);  // Fails the run if it is false.
-  Register NextDraw() { return graph_.NextDraw(); }
   Registers Inline(const GraphProto& graph, Operands inputs, size_t output_count);
 
   // The main op, whose attributes are gathered first and whose results are the outputs. `op()` is

@@ -48,10 +48,10 @@ absl::StatusOr<Tensor> EvaluateOnHost(const Node& node, absl::Span<const Tensor>
 
 class Executor::State {
  public:
-  State(std::shared_ptr<const Module> module, std::unique_ptr<Device> device)
+  State(std::shared_ptr<const Module> module, std::unique_ptr<Device> device, uint64_t seed)
       : module_(std::move(module)),
         device_(std::move(device)),
-        recorder_(*device_, EvaluateOnHost),
+        recorder_(*device_, EvaluateOnHost, seed),
         outputs_(*device_) {}
 
   absl::StatusOr<std::vector<Tensor>> Call(int index, absl::Span<const Tensor> inputs,
@@ -74,8 +74,7 @@ class Executor::State {
     absl::Status status = WithinCall(options, [&]() -> absl::Status {
       if (prepared != nullptr) {
         RETURN_IF_ERROR(place(prepared->output_types()));
-        RETURN_IF_ERROR(prepared->Run(*device_, inputs, outputs_.targets()));
-        ++stats_.replays;
+        RETURN_IF_ERROR(RunReplay(*prepared, [&] { return prepared->Run(*device_, inputs, outputs_.targets()); }));
       } else {
         RETURN_IF_ERROR(RecordAndRun(index, inputs, place, options));
       }
@@ -96,10 +95,8 @@ class Executor::State {
     if (!can_repeat()) return Invalid("there is no call to repeat");
     RETURN_IF_ERROR(options.interrupt.Check());
     ++stats_.calls;
-    const absl::Status status = WithinCall(options, [&]() -> absl::Status {
-      RETURN_IF_ERROR(repeatable_->RunAgain(*device_));
-      ++stats_.replays;
-      return absl::OkStatus();
+    const absl::Status status = WithinCall(options, [&] {
+      return RunReplay(*repeatable_, [&] { return repeatable_->RunAgain(*device_); });
     });
     return options.wait ? WaitAfter(status) : status;
   }
@@ -123,6 +120,7 @@ class Executor::State {
   }
 
   bool can_repeat() const { return repeatable_ != nullptr; }
+  Draws& draws() { return recorder_.draws(); }
   const Module& module() const { return *module_; }
   Device& device() const { return *device_; }
   ExecutorStats stats() const { return stats_; }
@@ -155,6 +153,14 @@ class Executor::State {
       status = work();
     }
     return status;
+  }
+
+  absl::Status RunReplay(const PreparedCall& call, absl::FunctionRef<absl::Status()> run) {
+    if (call.draws() > 0) RETURN_IF_ERROR(draws().Prepare(*device_));
+    RETURN_IF_ERROR(run());
+    draws().set_count(draws().count() + call.draws());
+    ++stats_.replays;
+    return absl::OkStatus();
   }
 
   // A failed call waits too: the caller may then free its buffers, and the next call starts clean.
@@ -211,6 +217,7 @@ class Executor::State {
       stores.push_back({std::move(values[output]), outputs_.targets()[output]});
     }
     RETURN_IF_ERROR(recorder_.Flush(stores));
+    draws().set_count(draws().count() + recorder_.draws_in_call());
     if (std::optional<Replay> replay = recorder_.replay()) {
       replays_.Insert(signature_, PreparedCall(*std::move(replay), std::move(types)));
     }
@@ -228,8 +235,8 @@ class Executor::State {
   ExecutorStats stats_;
 };
 
-Executor::Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device)
-    : state_(std::make_unique<State>(std::move(module), std::move(device))) {}
+Executor::Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device, uint64_t seed)
+    : state_(std::make_unique<State>(std::move(module), std::move(device), seed)) {}
 
 Executor::~Executor() = default;
 
@@ -249,6 +256,7 @@ absl::StatusOr<std::vector<TensorType>> Executor::InferOutputs(int function,
 bool Executor::can_repeat() const { return state_->can_repeat(); }
 absl::Status Executor::Repeat(const CallOptions& options) { return state_->Repeat(options); }
 absl::Status Executor::Wait() { return state_->device().Wait(); }
+Draws& Executor::draws() { return state_->draws(); }
 const Module& Executor::module() const { return state_->module(); }
 const Device& Executor::device() const { return state_->device(); }
 ExecutorStats Executor::stats() const { return state_->stats(); }

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "ops/ir/device.h"
+#include "ops/ir/draws.h"
 #include "vm/call.h"
 #include "vm/module.h"
 
@@ -25,7 +26,8 @@ using OutputObserver = std::function<absl::Status(absl::Span<const TensorType> t
 // For one thread at a time. It stays usable after any error, and its results may outlive it.
 class Executor {
  public:
-  Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device);
+  // `seed` is as in Draws.
+  Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device, uint64_t seed = 0);
   ~Executor();
 
   // Runs Module::functions()[function], and returns one contiguous tensor per output.
@@ -55,6 +57,9 @@ class Executor {
 
   // Waits for calls that did not, and reports what went wrong in them.
   absl::Status Wait();
+
+  // Where the random ops are in their sequence.
+  Draws& draws();
 
   const Module& module() const;
   const Device& device() const;

@@ -15,17 +15,17 @@ void Disown(Tensor& tensor) { tensor.buffer = {std::shared_ptr<void>(), tensor.b
 
 absl::Status PreparedCall::Prepare(Device& device) {
   std::vector<Tensor> inputs(replay_.inputs.size());
-  std::vector<Patch> patches;
+  std::vector<size_t> variables;
   for (size_t input = 0; input < inputs.size(); ++input) {
-    const Replay::Source& source = replay_.inputs[input];
-    if (const int* argument = std::get_if<int>(&source)) {
-      patches.push_back({input, *argument});
+    const Tensor* tensor = std::get_if<Tensor>(&replay_.inputs[input]);
+    if (tensor != nullptr && tensor->buffer->constant) {
+      ASSIGN_OR_RETURN(inputs[input], device.Import(*tensor));
     } else {
-      ASSIGN_OR_RETURN(inputs[input], device.Import(std::get<Tensor>(source)));
+      variables.push_back(input);
     }
   }
   inputs_ = std::move(inputs);
-  patches_ = std::move(patches);
+  variables_ = std::move(variables);
   prepared_ = true;
   return absl::OkStatus();
 }
@@ -34,13 +34,16 @@ absl::Status PreparedCall::Run(Device& device, absl::Span<const Tensor> argument
                                absl::Span<const Tensor> targets) {
   if (!prepared_) RETURN_IF_ERROR(Prepare(device));
   const absl::Cleanup let_go = [&] {
-    for (const Patch& patch : patches_) Disown(inputs_[patch.input]);
+    for (const size_t input : variables_) Disown(inputs_[input]);
     for (Tensor& output : outputs_) Disown(output);
   };
   read_in_place_ = true;
-  for (const auto& [input, argument] : patches_) {
-    ASSIGN_OR_RETURN(inputs_[input], device.Import(arguments[argument]));
-    read_in_place_ &= inputs_[input].buffer == arguments[argument].buffer;
+  for (const size_t input : variables_) {
+    const int* argument = std::get_if<int>(&replay_.inputs[input]);
+    const Tensor& source =
+        argument ? arguments[*argument] : std::get<Tensor>(replay_.inputs[input]);
+    ASSIGN_OR_RETURN(inputs_[input], device.Import(source));
+    read_in_place_ &= inputs_[input].buffer == source.buffer;
   }
   outputs_.clear();
   for (const int output : replay_.outputs) outputs_.push_back(targets[output]);

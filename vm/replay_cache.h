@@ -23,6 +23,7 @@ class PreparedCall {
 
   absl::Span<const TensorType> output_types() const { return output_types_; }
   int64_t node_count() const { return std::ssize(replay_.region->nodes()); }
+  int64_t draws() const { return replay_.draws; }
 
   // `targets` are on the device, one per output. No tensor of the caller's is held afterwards.
   absl::Status Run(Device& device, absl::Span<const Tensor> arguments,
@@ -35,11 +36,6 @@ class PreparedCall {
   absl::Status RunAgain(Device& device) const;
 
  private:
-  struct Patch {
-    size_t input;  // Of the region.
-    int argument;
-  };
-
   // Waits for the first run, since many signatures never come again.
   absl::Status Prepare(Device& device);
 
@@ -47,7 +43,7 @@ class PreparedCall {
   std::vector<TensorType> output_types_;
   bool prepared_ = false;
   std::vector<Tensor> inputs_;
-  std::vector<Patch> patches_;
+  std::vector<size_t> variables_;  // The inputs that each run imports anew.
   std::vector<Tensor> outputs_;
   bool read_in_place_ = false;
 };

@@ -271,7 +271,7 @@ svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* module,
       return Invalid("memory_limit is ", given.memory_limit, "; expected 0 or more");
     }
     ASSIGN_OR_RETURN(std::unique_ptr<Device> device, MakeDevice(*runtime, given.memory_limit));
-    *executor = new svm_executor(module->module, std::move(device), runtime->info);
+    *executor = new svm_executor(module->module, std::move(device), runtime->info, given.seed);
     return absl::OkStatus();
   });
 }

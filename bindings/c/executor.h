@@ -34,9 +34,9 @@ class TensorsSeen {
 
 struct svm_executor {
   svm_executor(std::shared_ptr<const shapevm::vm::Module> module,
-               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info)
+               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info, uint64_t seed)
       : device(*owned_device),
-        executor(std::move(module), std::move(owned_device)),
+        executor(std::move(module), std::move(owned_device), seed),
         memory(info.memory),
         ordinal(info.ordinal) {}
 

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "bindings/c/boundary.h"
 #include "bindings/c/executor.h"
 #include "bindings/c/module.h"
@@ -59,6 +60,8 @@ class WarmUp {
         return error;
       inputs_[tie].reset(copy);
     }
+    Draws& draws = executor_->executor.draws();
+    const absl::Cleanup rewind = [&draws, count = draws.count()] { draws.set_count(count); };
     for (int run = 0; run < kWarmUpRuns; ++run) {
       if (svm_error* error = RunOnce(options)) return error;
     }

@@ -37,7 +37,7 @@ Fragment Isolate(const Nodes& nodes) {
   return fragment;
 }
 
-// ONNX Runtime draws new numbers in each run, where ShapeVM would repeat its own.
+// A seed should give the numbers that it gives without this provider.
 bool IsRandom(const OrtNode* node) {
   const std::string_view type = Get<const char*>(Api().Node_GetOperatorType, node);
   if (type != "Dropout") {
@@ -52,7 +52,7 @@ std::optional<std::string> WhyUnsupported(const OrtGraph* graph, const Nodes& no
   for (const OrtNode* node : nodes) {
     const char* owner = Get<const char*>(Api().Node_GetEpName, node);
     if (owner != nullptr && *owner != '\0') return std::string(owner) + " has taken it";
-    if (IsRandom(node)) return "it draws random numbers, which must differ from run to run";
+    if (IsRandom(node)) return "it draws random numbers, which come from ONNX Runtime's generator";
   }
   try {
     Import(graph, Isolate(nodes));

@@ -315,6 +315,9 @@ typedef struct svm_executor_options {
   size_t struct_size;
   // In bytes, on the tensors that the executor allocates, and on a GPU the runtime's weights too.
   int64_t memory_limit;  // Default: none.
+  // For the random ops that have no seed of their own. Executors with the same one draw the same
+  // numbers, on any device. Default: a new one from the system.
+  uint64_t seed;
 } svm_executor_options;
 
 // Finds memory for outputs[index], once its type and shape are known. `view` has them, and lives
@@ -391,8 +394,8 @@ SVM_API svm_error* svm_executor_infer(svm_executor* executor, const svm_function
 
 // Readies the kernels, the weights and the plan for these inputs, so that no later run waits for
 // them. It runs the function on zeros, or with integers of 1 if an index is then out of range, and
-// waits. Of each view, only the type and the shape count; NULL takes the default. `ties` is NULL,
-// or gives for each output the input that it replaces in place, or -1.
+// waits. It uses up no random numbers. Of each view, only the type and the shape count; NULL takes
+// the default. `ties` is NULL, or gives for each output the input that it replaces in place, or -1.
 SVM_API svm_error* svm_executor_warm_up(svm_executor* executor, const svm_function* function,
                                         const svm_view* const* inputs, size_t input_count,
                                         const int32_t* ties, const svm_run_options* options);

@@ -89,6 +89,8 @@ class Builder {
   // Recorder::Cut. Every Array that is alive then is stored.
   void Cut() { recorder_.Cut(); }
 
+  absl::StatusOr<Recorder::Draw> NextDraw() { return recorder_.NextDraw(); }
+
   // Recorder::RunCustom. There are no results after a failure.
   std::vector<Array> RunCustom(const std::string& name, absl::Span<const Array> operands,
                                int result_count);

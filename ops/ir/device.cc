@@ -18,4 +18,9 @@ absl::Status IndexOutOfRange(int64_t index, int64_t size) {
       absl::StrCat("index ", index, " is out of range for an axis of size ", size));
 }
 
+absl::Status CannotCapture(absl::string_view reason, absl::string_view remedy) {
+  return absl::UnimplementedError(
+      absl::StrCat("the call cannot be captured in a CUDA graph, since ", reason, "; ", remedy));
+}
+
 }  // namespace shapevm

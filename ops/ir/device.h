@@ -38,9 +38,14 @@ class Device {
 
   // Orders the call's work after the previous call's. `stream` is a CUstream, where null is CUDA's
   // default stream; without one the device uses its own. EndCall follows every BeginCall that
-  // succeeded, and does not wait.
+  // succeeded, and does not wait. It fails, once, if earlier work has by now found an index out of
+  // range.
   virtual absl::Status BeginCall(std::optional<void*> stream) = 0;
   virtual absl::Status EndCall() = 0;
+
+  // Whether the call's stream is capturing a CUDA graph. Its work is then recorded rather than run,
+  // and whatever cannot be recorded fails with CannotCapture.
+  virtual bool IsCapturing() const { return false; }
 
   // Until EndCall, a device that works on the caller's thread checks this between its steps. An
   // output that is tied to an input is then still unwritten.
@@ -83,5 +88,8 @@ class Device {
 
 // The error for an index outside [-size, size).
 absl::Status IndexOutOfRange(int64_t index, int64_t size);
+
+// The refusal of a call on a stream that is capturing. The capture stays valid.
+absl::Status CannotCapture(absl::string_view reason, absl::string_view remedy);
 
 }  // namespace shapevm

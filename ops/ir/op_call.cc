@@ -132,6 +132,10 @@ const AttributeValue* OpCall::FindAttribute(absl::string_view name) const {
 
 bool OpCall::HasAttribute(absl::string_view name) const { return FindAttribute(name) != nullptr; }
 
+bool OpCall::WritesAttribute(absl::string_view name) const {
+  return std::ranges::count(attributes_, name, &Attribute::name) > 0;
+}
+
 int64_t OpCall::Int(absl::string_view name) const {
   return std::get<int64_t>(*FindAttribute(name));
 }

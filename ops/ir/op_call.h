@@ -42,6 +42,7 @@ class OpCall : public Builder {
   // Attributes.
 
   bool HasAttribute(absl::string_view name) const;
+  bool WritesAttribute(absl::string_view name) const;  // A default does not count.
   int64_t Int(absl::string_view name) const;
   bool Flag(absl::string_view name) const { return Int(name) != 0; }
   int64_t Positive(absl::string_view name);

@@ -72,8 +72,11 @@ struct Recorder::Pending {
   absl::flat_hash_map<std::tuple<const Buffer*, DType, View>, NodeId> constants;
 };
 
-Recorder::Recorder(Device& device, Evaluator evaluate)
-    : device_(device), evaluate_(std::move(evaluate)), pending_(std::make_unique<Pending>()) {}
+Recorder::Recorder(Device& device, Evaluator evaluate, uint64_t seed)
+    : device_(device),
+      evaluate_(std::move(evaluate)),
+      pending_(std::make_unique<Pending>()),
+      draws_(seed) {}
 
 Recorder::~Recorder() = default;
 
@@ -97,6 +100,14 @@ Value Recorder::Argument(Tensor tensor, int position) {
   std::optional<Tensor>& place = tensor.buffer->on_device ? state->device : state->host;
   place = std::move(tensor);
   return Value(std::move(state));
+}
+
+absl::StatusOr<Recorder::Draw> Recorder::NextDraw() {
+  if (!draw_state_) {
+    RETURN_IF_ERROR(draws_.Prepare(device_));
+    draw_state_ = Argument(draws_.tensor(), -1);
+  }
+  return Draw{*draw_state_, draws_in_call_++};
 }
 
 absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const Shape& shape,
@@ -284,7 +295,7 @@ NodeId Recorder::EnterInput(const Value& value) {
 }
 
 absl::Status Recorder::Flush(absl::Span<const Destination> destinations) {
-  Replay replay;
+  Replay replay{.draws = draws_in_call_};
   std::vector<NodeId> output_nodes;
   std::vector<Tensor> outputs;
   for (int position = 0; position < destinations.size(); ++position) {
@@ -419,6 +430,8 @@ void Recorder::Reset() {
   cut_ = false;
   replay_.reset();
   interrupt_ = {};
+  draw_state_.reset();
+  draws_in_call_ = 0;
 }
 
 }  // namespace shapevm

@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "base/interrupt.h"
 #include "ops/ir/device.h"
+#include "ops/ir/draws.h"
 #include "ops/ir/region.h"
 #include "ops/ir/value.h"
 
@@ -32,12 +33,14 @@ struct Destination {
 
 // A whole call as one Region. It serves every call whose inputs have the same types and shapes.
 struct Replay {
-  // The position of one of the caller's inputs, or a constant. Both still need Device::Import.
+  // The position of one of the caller's inputs, or else a constant or Draws::tensor. All still need
+  // Device::Import.
   using Source = std::variant<int, Tensor>;
 
   std::shared_ptr<const Region> region;
   std::vector<Source> inputs;
   std::vector<int> outputs;  // The position of each one's Destination. Empty ones are left out.
+  int64_t draws = 0;
 };
 
 // For one thread at a time. Flush and the Read functions use the device, and so does any op that
@@ -47,7 +50,8 @@ class Recorder {
   // Results up to this many elements are computed at once if their operands are known.
   static constexpr int64_t kMaxFolded = 64;
 
-  Recorder(Device& device, Evaluator evaluate);
+  // `seed` is as in Draws.
+  Recorder(Device& device, Evaluator evaluate, uint64_t seed = 0);
   ~Recorder();
 
   // A module's constant: a host tensor whose Buffer is `constant`.
@@ -59,6 +63,17 @@ class Recorder {
 
   // Elements computed on the host, in row-major order. They enter a Region as a Literal.
   Value Literal(DType dtype, const Shape& shape, absl::string_view bytes);
+
+  // One more draw of random numbers.
+  struct Draw {
+    Value state;    // Draws::tensor.
+    int64_t index;  // Among this call's draws.
+  };
+  absl::StatusOr<Draw> NextDraw();
+
+  // Whoever completes a call adds its draws to the count, which Reset leaves alone.
+  Draws& draws() { return draws_; }
+  int64_t draws_in_call() const { return draws_in_call_; }
 
   // Applies a primitive other than Input and Literal, to operands that suit it as region.h says.
   // Operands and the result may be empty, and a Concat may have any number of parts.
@@ -129,6 +144,10 @@ class Recorder {
   std::optional<Replay> replay_;
   Interrupt interrupt_;
   int64_t records_ = 0;
+
+  Draws draws_;
+  std::optional<Value> draw_state_;  // From the call's first draw on.
+  int64_t draws_in_call_ = 0;
 };
 
 }  // namespace shapevm

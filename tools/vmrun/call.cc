@@ -1,5 +1,7 @@
 #include "tools/vmrun/call.h"
 
+#include <random>
+
 #include "absl/strings/str_join.h"
 #include "base/status.h"
 #include "tools/vmrun/elements.h"
@@ -102,6 +104,8 @@ absl::StatusOr<Call> PrepareCall(const RunFlags& flags) {
   svm_module* module = nullptr;
   RETURN_IF_ERROR(ToStatus(svm_module_load_file(flags.model.path.c_str(), nullptr, &module)));
   Call call{.module = ModuleHandle(module)};
+  // Both devices must draw the same numbers.
+  if (flags.check) call.seed = uint64_t{std::random_device()()} + 1;
   RETURN_IF_ERROR(ToStatus(
       svm_module_find_function(module, flags.model.FunctionOrMain().c_str(), &call.function)));
   for (size_t i = 0; i < svm_function_input_count(call.function); ++i) {

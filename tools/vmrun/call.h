@@ -1,6 +1,7 @@
 // The call that the flags ask for: a function, its inputs, and which outputs are tied to them.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@ struct Call {
   std::vector<std::string> output_names;
   std::vector<std::optional<Array>> inputs;  // Unset for one that takes its default.
   Ties ties;
+  uint64_t seed = 0;  // As in svm_executor_options.
 };
 
 // Loads the model, reads the inputs that have files, and seeds those that it may. Prints its

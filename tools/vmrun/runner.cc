@@ -28,7 +28,8 @@ absl::StatusOr<Runner> Runner::Create(const Call& call, const svm_runtime_option
   svm_runtime* runtime = nullptr;
   RETURN_IF_ERROR(ToStatus(svm_runtime_create(&options, &runtime)));
   runner.runtime_.reset(runtime);
-  const svm_executor_options limits = {.struct_size = sizeof limits, .memory_limit = memory_limit};
+  const svm_executor_options limits = {
+      .struct_size = sizeof limits, .memory_limit = memory_limit, .seed = call.seed};
   svm_executor* executor = nullptr;
   RETURN_IF_ERROR(ToStatus(svm_executor_create(runtime, call.module.get(), &limits, &executor)));
   runner.executor_.reset(executor);

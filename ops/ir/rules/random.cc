@@ -1,4 +1,5 @@
 // Random numbers, each a pure function of a seed, a draw's number and its own position.
+// An op that is given no draw takes the executor's next, and if it has no seed, the executor's too.
 //
 // Only exactly rounded arithmetic is used, so every device gives the same bits.
 
@@ -23,12 +24,29 @@ Array SplitMix(const Array& state, const Array& position) {
   return fold(fold(fold(x, 30) * 0xbf58476d1ce4e5b9, 27) * 0x94d049bb133111eb, 31);
 }
 
-// 64 bits for each element. Draws start at unrelated places of the generator's one cycle.
+// Draws start at unrelated places of the generator's one cycle.
+Array StartOfDraw(OpCall& call) {
+  const Array seed = Scalar(call, DType::kU64, call.Int("seed"));
+  const auto start = [&](const Array& from, const Array& draw) {
+    return SplitMix(SplitMix(from, Scalar(call, DType::kI64, 0)), draw);
+  };
+  if (call.Has("draw")) return start(seed, Reshape(call.IndexOperand("draw"), {}));
+
+  const absl::StatusOr<Recorder::Draw> draw = call.NextDraw();
+  call.Report(draw.status());
+  if (call.failed()) return seed;
+  const auto field = [&](Draws::Field index) {
+    return Reshape(Slice(call.Wrap(draw->state), 0, index, 1), {});
+  };
+  return start(call.WritesAttribute("seed") ? seed : field(Draws::kSeed),
+               field(Draws::kCount) + draw->index);
+}
+
+// 64 bits for each element.
 Array RandomBits(OpCall& call, const Shape& shape) {
-  const Array zero = Scalar(call, DType::kI64, 0);
-  if (!IsValidShape(shape)) return BroadcastTo(Cast(zero, DType::kU64), shape);  // Which fails.
-  const Array draw = call.Has("draw") ? Reshape(call.IndexOperand("draw"), {}) : zero;
-  const Array start = SplitMix(SplitMix(Scalar(call, DType::kU64, call.Int("seed")), zero), draw);
+  if (!IsValidShape(shape))
+    return BroadcastTo(Scalar(call, DType::kU64, 0), shape);  // Which fails.
+  const Array start = StartOfDraw(call);
   return SplitMix(start, Reshape(Iota(call, ElementCount(shape)), shape));
 }
 
@@ -136,7 +154,8 @@ std::vector<Op> RandomOps() {
   return {
       {"random_uniform", "shape, low, high, draw?", "y", {seed}, Family::kMap,
        "Uniform from `low` up to `high`, in their type. The seed and the integer `draw` decide the "
-       "numbers, which are the same on every device.", UniformRule},
+       "numbers, which are the same on every device. Without `draw` it takes the executor's next, so "
+       "each call gets new numbers; if `seed` is left out too, so does each executor.", UniformRule},
       {"random_normal", "shape, mean, deviation, draw?", "y", {seed}, Family::kMap,
        "Likewise, but normally distributed.", NormalRule},
       {"multinomial", "logits, draw?", "indices", {seed, Int("samples", 1)}, Family::kReduce,
