@@ -12,6 +12,26 @@
 
 namespace shapevm::jit {
 
+// While any stream of the process captures a graph, CUDA by default forbids every thread to
+// allocate, free, load or wait, and an attempt ruins the capture. This lifts the ban for one
+// thread.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const Driver& driver) : driver_(driver), relaxed_(Exchange()) {}
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() {
+    if (relaxed_) Exchange();
+  }
+
+ private:
+  bool Exchange() { return driver_.ThreadExchangeStreamCaptureMode(&mode_).ok(); }
+
+  const Driver& driver_;
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+  bool relaxed_;
+};
+
 // Thread safe. Every object of this folder keeps its context alive, and makes it current only for
 // the length of a driver call, so callers need no scope and find their own context untouched.
 class Context {
@@ -44,9 +64,18 @@ class Context {
     return status;
   }
 
-  // The same for one entry point: Call(&Driver::MemFree, address).
+  // The same for one entry point, which spoils nobody's capture: Call(&Driver::MemFree, address).
   template <typename Function, typename... Arguments>
   absl::Status Call(Function Driver::*function, Arguments... arguments) const {
+    return Within([&] {
+      const RelaxedCapture relaxed(driver_);
+      return (driver_.*function)(arguments...);
+    });
+  }
+
+  // For the entry points of a warm call, which neither allocate nor wait, and so need no relaxing.
+  template <typename Function, typename... Arguments>
+  absl::Status QuickCall(Function Driver::*function, Arguments... arguments) const {
     return Within([&] { return (driver_.*function)(arguments...); });
   }
 

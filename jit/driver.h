@@ -40,6 +40,7 @@
   X(StreamCreate, 2000)                              \
   X(StreamDestroy, 4000)                             \
   X(StreamSynchronize, 2000)                         \
+  X(StreamGetCaptureInfo, 11030)                     \
   X(StreamWaitEvent, 3020)                           \
   X(EventCreate, 2000)                               \
   X(EventDestroy, 4000)                              \

@@ -73,14 +73,14 @@ absl::Status Graph::Update(size_t step, Arguments arguments) {
     std::array<void*, 2> parameters = ParameterPointers(arguments, piece);
     const auto description =
         DescribeNode(kernel.function(), kernel.clearance().geometry(), piece, parameters);
-    RETURN_IF_ERROR(graph_.context().Call(&Driver::GraphExecKernelNodeSetParams, executable_.get(),
-                                          nodes[i], &description));
+    RETURN_IF_ERROR(graph_.context().QuickCall(&Driver::GraphExecKernelNodeSetParams,
+                                               executable_.get(), nodes[i], &description));
   }
   return absl::OkStatus();
 }
 
 absl::Status Graph::Launch(const Stream& stream) const {
-  return graph_.context().Call(&Driver::GraphLaunch, executable_.get(), stream.handle());
+  return graph_.context().QuickCall(&Driver::GraphLaunch, executable_.get(), stream.handle());
 }
 
 }  // namespace shapevm::jit

@@ -45,6 +45,17 @@ Stream Stream::Borrow(std::shared_ptr<const Context> context, void* stream) {
   return borrowed;
 }
 
+absl::StatusOr<std::optional<uint64_t>> Stream::CaptureId() const {
+  // CUDA's default stream cannot capture.
+  if (handle_ == nullptr || handle_ == CU_STREAM_LEGACY) return std::nullopt;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  RETURN_IF_ERROR(context().QuickCall(&Driver::StreamGetCaptureInfo, handle_, &status, &id, nullptr,
+                                      nullptr, nullptr));
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return std::nullopt;
+  return id;
+}
+
 absl::Status Stream::Launch(const ClearedKernel& kernel, Arguments arguments, Start start) const {
   const Geometry& geometry = kernel.clearance().geometry();
   for (const Piece& piece : kernel.clearance().pieces()) {
@@ -61,8 +72,8 @@ absl::Status Stream::Launch(const ClearedKernel& kernel, Arguments arguments, St
       early.value.programmaticStreamSerializationAllowed = 1;
     }
     std::array<void*, 2> parameters = ParameterPointers(arguments, piece);
-    const absl::Status status = context().Call(&Driver::LaunchKernelEx, &config, kernel.function(),
-                                               parameters.data(), nullptr);
+    const absl::Status status = context().QuickCall(&Driver::LaunchKernelEx, &config,
+                                                    kernel.function(), parameters.data(), nullptr);
     if (!status.ok()) return Annotate(status, absl::StrCat("kernel \"", geometry.kernel, "\""));
   }
   return absl::OkStatus();
@@ -95,11 +106,11 @@ absl::Status Stream::Fill(void* device, uint8_t value, int64_t bytes) const {
 }
 
 absl::Status Stream::Record(const Event& event) const {
-  return context().Call(&Driver::EventRecord, event.event_.get(), handle_);
+  return context().QuickCall(&Driver::EventRecord, event.event_.get(), handle_);
 }
 
 absl::Status Stream::Follow(const Event& event) const {
-  return context().Call(&Driver::StreamWaitEvent, handle_, event.event_.get(), 0);
+  return context().QuickCall(&Driver::StreamWaitEvent, handle_, event.event_.get(), 0);
 }
 
 absl::Status Stream::Synchronize() const {

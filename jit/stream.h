@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "jit/context.h"
 #include "jit/kernel.h"
@@ -40,6 +41,9 @@ class Stream {
   static Stream Borrow(std::shared_ptr<const Context> context, void* stream);
 
   CUstream handle() const { return handle_; }
+
+  // Present while the stream is capturing a graph. No other capture of the process has that number.
+  absl::StatusOr<std::optional<uint64_t>> CaptureId() const;
 
   // Launches each piece. The arguments are copied.
   absl::Status Launch(const ClearedKernel& kernel, Arguments arguments,

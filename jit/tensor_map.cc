@@ -27,7 +27,7 @@ absl::Status EncodeTensorMap(const Context& context, const TensorMapRecipe& reci
                                        : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
   CUtensorMap encoded;
   static_assert(sizeof(encoded) == TensorMapRecipe::kBytes);
-  RETURN_IF_ERROR(context.Call(
+  RETURN_IF_ERROR(context.QuickCall(
       &Driver::TensorMapEncodeTiled, &encoded, type, rank, address, sizes.data(), &strides[1],
       tile.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));

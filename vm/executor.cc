@@ -68,13 +68,16 @@ class Executor::State {
     ++stats_.calls;
     const auto place = [&](absl::Span<const TensorType> types) -> absl::Status {
       if (observe) RETURN_IF_ERROR(observe(types));
-      return outputs_.Place(function, inputs, destinations, types);
+      RETURN_IF_ERROR(outputs_.Place(function, inputs, destinations, types));
+      if (!device_->IsCapturing() || outputs_.AreOnDevice()) return absl::OkStatus();
+      return CannotCapture("an output is in host memory", "keep every output on the GPU");
     };
     std::vector<Tensor> results;
     absl::Status status = WithinCall(options, [&]() -> absl::Status {
       if (prepared != nullptr) {
         RETURN_IF_ERROR(place(prepared->output_types()));
-        RETURN_IF_ERROR(RunReplay(*prepared, [&] { return prepared->Run(*device_, inputs, outputs_.targets()); }));
+        RETURN_IF_ERROR(RunReplay(
+            *prepared, [&] { return prepared->Run(*device_, inputs, outputs_.targets()); }));
       } else {
         RETURN_IF_ERROR(RecordAndRun(index, inputs, place, options));
       }
@@ -150,7 +153,10 @@ class Executor::State {
         outputs_.Clear();
         status.Update(device_->EndCall());
       };
-      status = work();
+      status = options.wait && device_->IsCapturing()
+                   ? CannotCapture("it waits for its results",
+                                   "set no_wait, or in Python pass the arrays of one library")
+                   : work();
     }
     return status;
   }
@@ -235,7 +241,8 @@ class Executor::State {
   ExecutorStats stats_;
 };
 
-Executor::Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device, uint64_t seed)
+Executor::Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device,
+                   uint64_t seed)
     : state_(std::make_unique<State>(std::move(module), std::move(device), seed)) {}
 
 Executor::~Executor() = default;

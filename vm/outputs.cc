@@ -167,6 +167,11 @@ absl::StatusOr<bool> Outputs::DeviceHasOwnMemory() {
   return *device_has_own_memory_;
 }
 
+bool Outputs::AreOnDevice() const {
+  return std::ranges::all_of(results_,
+                             [](const Tensor& result) { return result.buffer->on_device; });
+}
+
 absl::StatusOr<std::vector<Tensor>> Outputs::Deliver() {
   for (size_t index = 0; index < results_.size(); ++index) {
     const Tensor& result = results_[index];

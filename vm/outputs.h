@@ -29,6 +29,9 @@ class Outputs {
   // Whether every target is memory that the caller gave.
   bool in_place() const { return in_place_; }
 
+  // Whether every result stays in a GPU's memory.
+  bool AreOnDevice() const;
+
   // The call's results, once the work that fills the targets has been started.
   absl::StatusOr<std::vector<Tensor>> Deliver();
 

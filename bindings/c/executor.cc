@@ -8,6 +8,7 @@
 #include "bindings/c/module.h"
 #include "bindings/c/runtime.h"
 #include "jit/fork.h"
+#include "ops/plan/runtime.h"
 
 namespace shapevm::c {
 namespace {
@@ -271,7 +272,10 @@ svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* module,
       return Invalid("memory_limit is ", given.memory_limit, "; expected 0 or more");
     }
     ASSIGN_OR_RETURN(std::unique_ptr<Device> device, MakeDevice(*runtime, given.memory_limit));
-    *executor = new svm_executor(module->module, std::move(device), runtime->info, given.seed);
+    auto made = std::make_unique<svm_executor>(module->module, std::move(device), runtime->info,
+                                               given.seed);
+    if (runtime->gpu) made->log = runtime->gpu->options().kernels.log;
+    *executor = made.release();
     return absl::OkStatus();
   });
 }
@@ -279,7 +283,16 @@ svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* module,
 void svm_executor_destroy(svm_executor* executor) {
   if (executor == nullptr) return;
   if (executor->memory == SVM_MEMORY_CUDA && !jit::CheckNotForked().ok()) return;
-  svm_error_destroy(svm_executor_wait(executor));
+  svm_error_destroy(Guard([&] {
+    absl::Status status = executor->executor.Wait();
+    if (absl::IsOutOfRange(status) && executor->log) {
+      executor->log(
+          LogLevel::kWarning,
+          absl::StrCat("an executor was destroyed with an error that no call had reported: ",
+                       status.message()));
+    }
+    return status;
+  }));
   delete executor;
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "base/log.h"
 #include "bindings/c/tensor.h"
 #include "ops/ir/device.h"
 #include "shapevm/shapevm.h"
@@ -34,7 +35,8 @@ class TensorsSeen {
 
 struct svm_executor {
   svm_executor(std::shared_ptr<const shapevm::vm::Module> module,
-               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info, uint64_t seed)
+               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info,
+               uint64_t seed)
       : device(*owned_device),
         executor(std::move(module), std::move(owned_device), seed),
         memory(info.memory),
@@ -44,6 +46,7 @@ struct svm_executor {
   shapevm::vm::Executor executor;
   svm_memory memory;
   int32_t ordinal;
+  shapevm::LogSink log;
   std::atomic<bool> cancelled = false;
 
   // The latest run's, once a transfer has become the device's latest call.

@@ -149,8 +149,8 @@ typedef struct svm_module_options {
   char padding[7];  // Spelled out, here and below, so that initializers clear it.
 } svm_module_options;
 
-// Loads bytecode, assembly or ONNX, told apart by content, and verifies it. A file is mapped: it
-// may be replaced or deleted while the module lives, but not rewritten in place.
+// Loads bytecode, assembly or ONNX, told apart by content, and verifies it. A file is read
+// into memory, and so is ONNX's external data: no later change to them affects the module.
 SVM_API svm_error* svm_module_load_file(const char* path, const svm_module_options* options,
                                         svm_module** module);
 SVM_API svm_error* svm_module_load_memory(const void* bytes, size_t size,
@@ -258,7 +258,7 @@ typedef struct svm_runtime_options {
   bool trace;  // Time each compile and kernel, so that runs wait. See svm_runtime_read_trace.
   char padding[7];
 
-  // A file from `vmc --kernels`, whose kernels need no NVRTC. It is mapped, as a module's file is.
+  // A file from `vmc --kernels`, whose kernels need no NVRTC. It is read at once, as a module is.
   // One that is damaged, or that the GPU cannot run, is an error. The CPU ignores it.
   const char* bundle;
   svm_forms forms;
@@ -333,7 +333,10 @@ typedef struct svm_run_options {
   double timeout_seconds;  // Stops a run as svm_executor_cancel does.
   bool use_stream;
   // Return once the work is queued, unless the host needs a result. The run's device tensors must
-  // live until that work ends. The executor's next wait reports the errors found in it, once.
+  // live until that work ends. An error found in it fails the executor's next run or wait, once.
+  // If `stream` is capturing a CUDA graph, a run like an earlier one, with all tensors on the GPU,
+  // is captured. The graph is valid while the executor lives. What cannot be captured fails with
+  // SVM_ERROR_UNSUPPORTED, and leaves the capture valid.
   bool no_wait;
   // Allocate new outputs in the device's memory rather than the host's.
   bool device_outputs;
@@ -364,7 +367,7 @@ SVM_API svm_error* svm_executor_create(svm_runtime* runtime, const svm_module* m
                                        const svm_executor_options* options,
                                        svm_executor** executor);
 
-// Waits for the executor's work.
+// Waits for the executor's work, and logs an index out of range that nothing has reported.
 SVM_API void svm_executor_destroy(svm_executor* executor);
 
 // Runs a function of the executor's module. Both arrays are in the function's order.

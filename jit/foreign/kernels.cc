@@ -14,24 +14,6 @@ namespace {
 
 constexpr int64_t kThreadsPerWarp = 32;
 
-// While it lives, this thread's driver calls invalidate no stream capture.
-class RelaxedCapture {
- public:
-  explicit RelaxedCapture(const Driver& driver) : driver_(driver), relaxed_(Exchange()) {}
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() {
-    if (relaxed_) Exchange();
-  }
-
- private:
-  bool Exchange() { return driver_.ThreadExchangeStreamCaptureMode(&mode_).ok(); }
-
-  const Driver& driver_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-  bool relaxed_;
-};
-
 }  // namespace
 
 // A launch that does not fit.

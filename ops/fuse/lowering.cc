@@ -72,6 +72,17 @@ ExprId Lowering::IsWithin(ExprId index, int64_t size) {
                     exprs_.Less(index, exprs_.Index(size)));
 }
 
+// Spelled as in CheckIndex, so that the compiler finds the comparison already made.
+ExprId Lowering::IsValidIndex(ExprId index, int64_t size) {
+  const std::optional<Range> range = exprs_[index].range;
+  if (range && range->low >= -size && range->high < size) return exprs_.Bool(true);
+  const ExprId limit = exprs_.Index(size);
+  const ExprId wrapped =
+      exprs_.Select(exprs_.Less(index, exprs_.Index(0)),
+                    exprs_.Apply(ScalarOp::kAdd, DType::kI64, {index, limit}), index);
+  return exprs_.Less(exprs_.Cast(wrapped, DType::kU64), exprs_.Cast(limit, DType::kU64));
+}
+
 ExprId Lowering::Pad(const Node& node, ExprIds at, ExprId guard) {
   const Dims& before = node.As<primitive::Pad>()->before;
   const Shape& shape = region_.node(node.operands[0]).shape;
@@ -115,6 +126,16 @@ ExprId Lowering::Gather(const Node& node, const ExprIds& at, ExprId guard) {
   const ExprIds from =
       Indices(absl::MakeSpan(node.operands).subspan(1), region_.node(data).shape, at, guard);
   ExprId value = Element(data, from, guard);
+  if (IsFloat(node.dtype)) {
+    ExprId valid = exprs_.Bool(true);
+    for (size_t axis = 0; axis < from.size(); ++axis) {
+      const ExprId index = Element(node.operands[axis + 1], at, guard);
+      valid = exprs_.And(valid, IsValidIndex(index, region_.node(data).shape[axis]));
+    }
+    // In every float type, all bits but the sign make a NaN.
+    const ExprId nan = exprs_.Constant(node.dtype, INT64_MAX >> (64 - 8 * SizeOf(node.dtype)));
+    value = exprs_.Select(valid, value, exprs_.Cast(nan, ComputeType(node.dtype)));
+  }
   for (const ExprId coordinate : from) value = exprs_.After(value, coordinate);
   return value;
 }

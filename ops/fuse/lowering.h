@@ -44,6 +44,8 @@ class Lowering {
 
   // Whether 0 <= index < size.
   ExprId IsWithin(ExprId index, int64_t size);
+  // Whether -size <= index < size.
+  ExprId IsValidIndex(ExprId index, int64_t size);
 
   const Region& region_;
   ExprPool& exprs_;

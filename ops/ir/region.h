@@ -72,8 +72,8 @@ struct Concat {
 };
 
 // (x, one i64 index of the node's shape per axis of x...): result[c] = x[index0[c], index1[c],
-// ...]. A negative index counts from the end; one still out of range fails the run. An axis that
-// merely passes through takes a Restride of an Iota.
+// ...]. A negative index counts from the end; one still out of range fails the run, and gathers
+// NaN where the run goes on. An axis that merely passes through takes a Restride of an Iota.
 struct Gather {
   bool operator==(const Gather&) const = default;
 };

@@ -31,6 +31,7 @@ class CudaDevice final : public Device {
     return workspace_->BeginCall(stream);
   }
   absl::Status EndCall() override { return workspace_->EndCall(); }
+  bool IsCapturing() const override { return workspace_->capturing(); }
   void EnterFunction(int function) override { function_ = function; }
   void ExpectChange() override { plans_.PreferGeneral(function_); }
 
@@ -49,6 +50,9 @@ class CudaDevice final : public Device {
   // A weight stays on the host until a plan says in which form the device needs it.
   absl::StatusOr<Tensor> Import(const Tensor& tensor) override {
     if (tensor.buffer->on_device || IsWeight(tensor)) return tensor;
+    if (IsCapturing() && tensor.count() > 0) {
+      return CannotCapture("an input is in host memory", "put every input on the GPU");
+    }
     return workspace_->Upload(tensor);
   }
 
@@ -56,6 +60,10 @@ class CudaDevice final : public Device {
     if (!tensor.buffer->on_device) {
       std::copy_n(tensor.data(), SpanBytes(tensor), static_cast<std::byte*>(destination));
       return absl::OkStatus();
+    }
+    if (IsCapturing()) {
+      return CannotCapture("a shape or a branch depends on data that the GPU computes",
+                           "call it outside the graph");
     }
     RETURN_IF_ERROR(workspace_->Wait());
     return workspace_->stream().CopyToHost(destination, tensor.data(), SpanBytes(tensor));

@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<Tensor>> RunCustomOp(const CustomOp& op, Workspace& w
   RETURN_IF_ERROR(runtime.context()->Within([&]() -> absl::Status {
     ASSIGN_OR_RETURN(
         const jit::LaunchCounts counts,
-        op.kernels->Launch(op.entry, call.launch, arguments, workspace.stream().handle(),
+        op.kernels->Launch(op.entry, call.launch, arguments, workspace.launch_stream().handle(),
                            runtime.options().plan.limits));
     stats.launches += counts.launches;
     stats.launches_retiled += counts.retiled;

@@ -104,6 +104,18 @@ absl::Status LoadedPlan::Run(const jit::Stream& stream, Retrier retry) {
   return absl::OkStatus();
 }
 
+// The plan's own graph cannot be launched into a capture, and stays stale until the next Run.
+absl::Status LoadedPlan::Capture(const jit::Stream& stream) {
+  for (const size_t launch : stale_) RETURN_IF_ERROR(EncodeTensorMaps(launches_[launch]));
+  // In a graph, an early start needs a kernel before it, and a driver that has such edges.
+  jit::Start when = jit::Start::kAfterPrevious;
+  for (const Launch& launch : launches_) {
+    RETURN_IF_ERROR(stream.Launch(launch.kernel, launch.arguments, when));
+    if (context_->driver().GraphAddDependencies.available()) when = jit::Start::kEarly;
+  }
+  return absl::OkStatus();
+}
+
 absl::Status LoadedPlan::Trace(const jit::Stream& stream, const TraceSink& sink, Retrier retry) {
   RETURN_IF_ERROR(Refresh());
   ASSIGN_OR_RETURN(const Peaks peaks, Peaks::Of(*context_));

@@ -36,6 +36,9 @@ class LoadedPlan {
   // From the second run on, a plan of several launches is one graph.
   absl::Status Run(const jit::Stream& stream, Retrier retry);
 
+  // For a stream that is capturing a graph, which takes its own copy of the arguments.
+  absl::Status Capture(const jit::Stream& stream);
+
   // Times each launch, and waits for them all.
   absl::Status Trace(const jit::Stream& stream, const TraceSink& sink, Retrier retry);
 

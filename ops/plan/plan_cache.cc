@@ -31,6 +31,9 @@ absl::StatusOr<LoadedPlan*> PlanCache::Bind(int function,
     MakeKey(region, inputs, outputs);
     if (const auto found = index_.find(key_); found != index_.end()) {
       entries_.splice(entries_.begin(), entries_, found->second);
+    } else if (workspace_.capturing()) {
+      return CannotCapture("no earlier call had inputs and outputs of these shapes and layouts",
+                           "make one such call before the capture");
     } else {
       RETURN_IF_ERROR(workspace_.RetryIfFull([&] { return Insert(function, inputs, outputs); }));
     }
@@ -38,11 +41,15 @@ absl::StatusOr<LoadedPlan*> PlanCache::Bind(int function,
   }
 
   Entry& entry = entries_.front();
-  if (entry.prepared.is_exact || workspace_.runtime().options().plan.form != KernelForm::kAuto)
-    return &entry.prepared.plan;
+  if (workspace_.capturing()) {
+    captured_.insert(entry.prepared);
+    return &entry.prepared->plan;
+  }
+  if (entry.prepared->is_exact || workspace_.runtime().options().plan.form != KernelForm::kAuto)
+    return &entry.prepared->plan;
   if (++entry.runs == kHotRuns) StartSpecializing(entry, BoundaryOf(inputs, outputs));
   if (TakeExact(entry, inputs)) BindLatest(inputs, outputs);
-  return &entry.prepared.plan;
+  return &entry.prepared->plan;
 }
 
 bool PlanCache::Place::Holds(const Tensor& tensor) const {
@@ -91,17 +98,18 @@ absl::Status PlanCache::Insert(int function, absl::Span<const Tensor> inputs,
   ASSIGN_OR_RETURN(PreparedRegion prepared, Prepare(workspace_, std::move(draft), inputs));
   PreferGeneral(function);
 
-  Entry& entry = entries_.emplace_front(Entry{key_, std::move(prepared)});
+  Entry& entry =
+      entries_.emplace_front(Entry{key_, std::make_shared<PreparedRegion>(std::move(prepared))});
   for (const Tensor& input : inputs) {
     if (IsWeight(input)) entry.weights.push_back(input.buffer);
   }
   index_.emplace(key_, entries_.begin());
-  launch_count_ += entry.prepared.plan.launch_count();
+  launch_count_ += entry.prepared->plan.launch_count();
   return Evict();
 }
 
 void PlanCache::BindLatest(absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) {
-  PreparedRegion& prepared = entries_.front().prepared;
+  PreparedRegion& prepared = *entries_.front().prepared;
   for (const auto& [base, input] : prepared.inputs) prepared.plan.Bind(base, inputs[input].data());
   for (size_t i = 0; i < outputs.size(); ++i)
     prepared.plan.Bind(prepared.first_output + i, outputs[i].data());
@@ -135,13 +143,14 @@ bool PlanCache::TakeExact(Entry& entry, absl::Span<const Tensor> inputs) {
   if (!draft.ok()) return false;
   absl::StatusOr<PreparedRegion> exact = Prepare(workspace_, *std::move(draft), inputs);
   if (!exact.ok()) return false;
-  retired_.push_back(std::exchange(entry.prepared, *std::move(exact)));
+  retired_.push_back(
+      std::exchange(entry.prepared, std::make_shared<PreparedRegion>(*std::move(exact))));
   return true;
 }
 
 void PlanCache::RetireOldest() {
   Entry& oldest = entries_.back();
-  launch_count_ -= oldest.prepared.plan.launch_count();
+  launch_count_ -= oldest.prepared->plan.launch_count();
   index_.erase(oldest.key);
   retired_.push_back(std::move(oldest.prepared));
   entries_.pop_back();

@@ -27,7 +27,8 @@ class PlanCache {
   explicit PlanCache(Workspace& workspace);
 
   // The region's plan, bound to these tensors, and valid until the next call. `function` is where
-  // the region comes from.
+  // the region comes from. A captured call gets only a plan that exists, and that plan's kernels,
+  // literals and weights then last as long as this cache.
   absl::StatusOr<LoadedPlan*> Bind(int function, const std::shared_ptr<const Region>& region,
                                    absl::Span<const Tensor> inputs,
                                    absl::Span<const Tensor> outputs);
@@ -56,7 +57,7 @@ class PlanCache {
 
   struct Entry {
     Key key;
-    PreparedRegion prepared;
+    std::shared_ptr<PreparedRegion> prepared;
     std::vector<std::shared_ptr<const Buffer>> weights;  // Keeps the key's addresses taken.
     int64_t runs = 0;
     std::future<absl::StatusOr<Draft>> exact;  // While it is on its way.
@@ -89,7 +90,8 @@ class PlanCache {
   std::list<Entry> entries_;  // The most recent first.
   absl::flat_hash_map<Key, std::list<Entry>::iterator> index_;
   int64_t launch_count_ = 0;
-  std::vector<PreparedRegion> retired_;  // The GPU may still be running these.
+  std::vector<std::shared_ptr<PreparedRegion>> retired_;  // The GPU may still be running these.
+  absl::flat_hash_set<std::shared_ptr<PreparedRegion>> captured_;  // A caller's graph may.
   absl::flat_hash_set<int> general_functions_;
 
   Key key_;

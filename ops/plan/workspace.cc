@@ -1,6 +1,7 @@
 #include "ops/plan/workspace.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/status.h"
 #include "jit/fork.h"
@@ -50,7 +51,8 @@ Workspace::Workspace(std::shared_ptr<Runtime> runtime, int64_t memory_limit, jit
       own_(std::move(own)),
       last_call_(std::move(last_call)),
       fault_(std::move(fault)),
-      pool_(runtime_->context(), MakePoolOptions()) {
+      pool_(runtime_->context(), MakePoolOptions()),
+      captures_(runtime_->context(), [this](int64_t bytes) { return NewCapturedMemory(bytes); }) {
   runtime_->AddWorkspace(*this);
 }
 
@@ -66,6 +68,21 @@ absl::StatusOr<jit::DeviceMemory> Workspace::NewMemory(int64_t bytes) const {
                    : jit::AllocateDeviceMemory(runtime_->context(), bytes);
 }
 
+absl::StatusOr<jit::DeviceMemory> Workspace::NewCapturedMemory(int64_t bytes) {
+  jit::DeviceMemory memory;
+  RETURN_IF_ERROR(RetryIfFull([&]() -> absl::Status {
+    RETURN_IF_ERROR(Reserve(bytes));
+    ASSIGN_OR_RETURN(memory, NewMemory(bytes));
+    return Synchronize();  // The caller's allocator has readied it for our stream only.
+  }));
+  peak_bytes_ = std::max(peak_bytes_, BytesInUse() + pool_.stats().idle_bytes + bytes);
+  return memory;
+}
+
+int64_t Workspace::BytesInUse() const {
+  return runtime_->weights().bytes() + pool_.stats().used_bytes + captures_.bytes();
+}
+
 Workspace::~Workspace() {
   Wait().IgnoreError();
   runtime_->RemoveWorkspace(*this);
@@ -73,20 +90,42 @@ Workspace::~Workspace() {
 
 absl::Status Workspace::BeginCall(std::optional<void*> stream) {
   RETURN_IF_ERROR(jit::CheckNotForked());
-  // A borrowed stream's handle may have been destroyed and handed out again, so it always follows.
-  if (stream || borrowed_) {
-    if (!borrowed_) RETURN_IF_ERROR(own_.Record(last_call_));
-    std::optional<jit::Stream> next;
-    if (stream) next = jit::Stream::Borrow(runtime_->context(), *stream);
-    RETURN_IF_ERROR((next ? *next : own_).Follow(last_call_));
-    borrowed_ = std::move(next);
+  std::optional<jit::Stream> next;
+  std::optional<uint64_t> capture;
+  if (stream) {
+    next = jit::Stream::Borrow(runtime_->context(), *stream);
+    ASSIGN_OR_RETURN(capture, next->CaptureId());
   }
+  if (capture) {
+    // A graph cannot follow work outside it, such as the upload of a plan's literals, so that work
+    // must end now.
+    RETURN_IF_ERROR(MoveTo(std::nullopt));
+    RETURN_IF_ERROR(Synchronize());
+  }
+  // The wait lets the kernel end, whose other threads would report the same index again.
+  if (HasFault()) RETURN_IF_ERROR(Annotate(Wait(), "in an earlier call that did not wait"));
+
+  if (capture) {
+    captures_.Enter(*std::move(next), *capture);
+  } else {
+    RETURN_IF_ERROR(MoveTo(std::move(next)));
+  }
+  capturing_ = capture.has_value();
   in_call_ = true;
   return absl::OkStatus();
 }
 
+// A borrowed stream's handle may have been destroyed and handed out again, so it always follows.
+absl::Status Workspace::MoveTo(std::optional<jit::Stream> next) {
+  if (!next && !borrowed_) return absl::OkStatus();
+  if (!borrowed_) RETURN_IF_ERROR(own_.Record(last_call_));
+  RETURN_IF_ERROR((next ? *next : own_).Follow(last_call_));
+  borrowed_ = std::move(next);
+  return absl::OkStatus();
+}
+
 absl::Status Workspace::EndCall() {
-  in_call_ = false;
+  in_call_ = capturing_ = false;
   return borrowed_ ? borrowed_->Record(last_call_) : absl::OkStatus();
 }
 
@@ -96,16 +135,18 @@ absl::Status Workspace::Synchronize() const {
 
 absl::Status Workspace::Wait() {
   RETURN_IF_ERROR(Synchronize());
-  return TakeFault();
+  if (!HasFault()) return absl::OkStatus();  // Clearing it could lose that of a graph's replay.
+  const Fault fault = std::exchange(*static_cast<Fault*>(fault_.host()), {});
+  return IndexOutOfRange(fault.index, fault.size);
 }
 
-absl::Status Workspace::TakeFault() {
-  const Fault fault = std::exchange(*static_cast<Fault*>(fault_.host()), {});
-  return fault.size == 0 ? absl::OkStatus() : IndexOutOfRange(fault.index, fault.size);
+bool Workspace::HasFault() const {
+  return std::atomic_ref(static_cast<Fault*>(fault_.host())->size)
+             .load(std::memory_order_acquire) != 0;
 }
 
 absl::Status Workspace::Reserve(int64_t bytes) {
-  const int64_t needed = runtime_->weights().bytes() + pool_.stats().used_bytes + bytes;
+  const int64_t needed = BytesInUse() + bytes;
   if (memory_limit_ > 0 && needed > memory_limit_) {
     return absl::ResourceExhaustedError(
         absl::StrCat("tensors need ", needed, " bytes, over the memory limit of ", memory_limit_));
@@ -134,23 +175,21 @@ void Workspace::GiveBack() {
 }
 
 absl::StatusOr<jit::DeviceMemory> Workspace::Allocate(int64_t bytes) {
+  if (capturing_) return captures_.Allocate(bytes);
   jit::DeviceMemory memory;
   RETURN_IF_ERROR(RetryIfFull([&]() -> absl::Status {
     RETURN_IF_ERROR(Reserve(bytes));
     ASSIGN_OR_RETURN(memory, pool_.Allocate(bytes));
     return absl::OkStatus();
   }));
-  const jit::PoolStats pool = pool_.stats();
-  peak_bytes_ =
-      std::max(peak_bytes_, runtime_->weights().bytes() + pool.used_bytes + pool.idle_bytes);
+  peak_bytes_ = std::max(peak_bytes_, BytesInUse() + pool_.stats().idle_bytes);
   return memory;
 }
 
 absl::StatusOr<jit::DeviceMemory> Workspace::AllocateShared(int64_t bytes) {
   RETURN_IF_ERROR(Reserve(bytes));
   pool_.Trim();
-  peak_bytes_ =
-      std::max(peak_bytes_, runtime_->weights().bytes() + pool_.stats().used_bytes + bytes);
+  peak_bytes_ = std::max(peak_bytes_, BytesInUse() + bytes);
   return NewMemory(bytes);
 }
 
@@ -167,6 +206,7 @@ absl::StatusOr<Tensor> Workspace::Upload(const Tensor& tensor) {
 }
 
 absl::StatusOr<jit::DeviceMemory> Workspace::ArenaOf(int64_t bytes) {
+  if (capturing_) return captures_.ArenaOf(bytes);
   std::unique_lock lock(arena_mutex_);
   if (bytes <= arena_bytes_) return arena_;
   const bool outgrown = arena_ != nullptr;
@@ -182,6 +222,7 @@ absl::Status Workspace::Run(LoadedPlan& plan) {
   ASSIGN_OR_RETURN(const jit::DeviceMemory arena, ArenaOf(plan.arena_bytes()));
   plan.Bind(Plan::kArena, arena.get());
   plan.Bind(Plan::kFault, fault_.device());
+  if (capturing_) return plan.Capture(launch_stream());
   const TraceSink& trace = runtime_->options().trace;
   const auto retry = [this](absl::FunctionRef<absl::Status()> start) { return RetryIfFull(start); };
   return trace ? plan.Trace(stream(), trace, retry) : plan.Run(stream(), retry);

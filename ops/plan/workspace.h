@@ -10,12 +10,14 @@
 #include "absl/functional/function_ref.h"
 #include "jit/memory.h"
 #include "jit/stream.h"
+#include "ops/plan/capture.h"
 #include "ops/plan/loaded_plan.h"
 #include "ops/plan/runtime.h"
 
 namespace shapevm {
 
-// All work that goes through it is ordered, whichever streams the calls use.
+// All work that goes through it is ordered, whichever streams the calls use. Only the replays of
+// a caller's captured graph are not.
 class Workspace {
  public:
   static absl::StatusOr<std::unique_ptr<Workspace>> Create(std::shared_ptr<Runtime> runtime,
@@ -25,16 +27,17 @@ class Workspace {
   ~Workspace();
 
   Runtime& runtime() const { return *runtime_; }
+  // For work that is to run now, even if the call is being captured.
   const jit::Stream& stream() const { return borrowed_ ? *borrowed_ : own_; }
+  // For the call's own kernels.
+  const jit::Stream& launch_stream() const { return capturing_ ? captures_.stream() : stream(); }
+  bool capturing() const { return capturing_; }
   int64_t peak_bytes() const { return peak_bytes_; }
 
   // As in Device.
   absl::Status BeginCall(std::optional<void*> stream);
   absl::Status EndCall();
   absl::Status Wait();
-
-  // After a wait: reports an index that a kernel found out of range, once.
-  absl::Status TakeFault();
 
   // If `attempt` runs out of memory, frees all that can be made again, and repeats it once.
   absl::Status RetryIfFull(absl::FunctionRef<absl::Status()> attempt);
@@ -67,9 +70,15 @@ class Workspace {
 
   jit::PoolOptions MakePoolOptions() const;
   absl::StatusOr<jit::DeviceMemory> NewMemory(int64_t bytes) const;
+  absl::StatusOr<jit::DeviceMemory> NewCapturedMemory(int64_t bytes);
+  int64_t BytesInUse() const;
   absl::Status Reserve(int64_t bytes);
   absl::StatusOr<jit::DeviceMemory> ArenaOf(int64_t bytes);
+  absl::Status MoveTo(std::optional<jit::Stream> next);
   absl::Status Synchronize() const;
+
+  // Whether a kernel has found an index out of range. It may still be running.
+  bool HasFault() const;
 
   std::shared_ptr<Runtime> runtime_;
   int64_t memory_limit_;
@@ -83,6 +92,9 @@ class Workspace {
   jit::MappedMemory fault_;
   jit::MemoryPool pool_;
   std::function<void()> on_full_;
+
+  Captures captures_;
+  bool capturing_ = false;
 
   std::mutex arena_mutex_;  // Guards what follows.
   jit::DeviceMemory arena_;

@@ -21,7 +21,7 @@ configure_file(toolchain.h.in ${PROJECT_BINARY_DIR}/emulator/tests/emulator/tool
 shapevm_library(emulator_common SOURCES calls.cc scratch.cc settings.cc
                 DEPENDS absl::strings cuda_headers Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(emulated_cuda MODULE api_device.cc api_launch.cc api_library.cc api_memory.cc
+add_library(emulated_cuda MODULE api_capture.cc api_device.cc api_launch.cc api_library.cc api_memory.cc
             api_stream.cc block.cc collectives.cc context.cc driver.cc launch.cc memory.cc module.cc)
 target_link_libraries(emulated_cuda PRIVATE Boost::context)
 

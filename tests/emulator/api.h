@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include "absl/strings/string_view.h"
 #include "tests/emulator/context.h"
 
 namespace shapevm::emulator::api {
@@ -101,8 +102,19 @@ CUresult LibraryLoadData(Device& device, CUlibrary* handle, const void* image,
 CUresult LibraryUnload(Device& device, CUlibrary handle);
 CUresult LibraryGetKernel(Device& device, CUkernel* kernel, CUlibrary handle, const char* name);
 CUresult KernelGetFunction(Context& context, CUfunction* function, CUkernel kernel);
+
+// api_capture.cc
+
+// These two ruin the captures that the call of that name offends. Only kernels can be captured
+// here.
+CUresult CheckSafeDuringCaptures(Context& context, absl::string_view name);
+CUresult CheckNotCapturing(Context& context, absl::string_view name, CUstream stream);
+
 CUresult ThreadExchangeStreamCaptureMode(Device& device, CUstreamCaptureMode* mode);
 CUresult StreamBeginCapture(Context& context, CUstream stream, CUstreamCaptureMode mode);
 CUresult StreamEndCapture(Context& context, CUstream stream, CUgraph* graph);
+CUresult StreamGetCaptureInfo(Context& context, CUstream stream, CUstreamCaptureStatus* status,
+                              cuuint64_t* id, CUgraph* graph, const CUgraphNode** dependencies,
+                              size_t* count);
 
 }  // namespace shapevm::emulator::api

@@ -157,7 +157,7 @@ CUresult LaunchKernelEx(Context& context, const CUlaunchConfig* config, CUfuncti
   if (result != CUDA_SUCCESS) return result;
   const auto capture = context.captures.find(config->hStream);
   if (capture == context.captures.end()) return Submit(context, {launch}, config->hStream);
-  std::vector<Graph::Node>& nodes = capture->second->nodes;
+  std::vector<Graph::Node>& nodes = capture->second.graph->nodes;
   if (!nodes.empty()) nodes.back().successors = {static_cast<int>(nodes.size())};
   nodes.push_back({launch});
   return CUDA_SUCCESS;

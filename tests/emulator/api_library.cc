@@ -1,14 +1,9 @@
-// Entry points for libraries, which belong to no context, and for stream capture.
+// Entry points for libraries, which belong to no context.
 #include <utility>
 
 #include "tests/emulator/api.h"
 
 namespace shapevm::emulator::api {
-namespace {
-
-thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
-
-}  // namespace
 
 CUresult LibraryLoadData(Device& device, CUlibrary* handle, const void* image,
                          CUjit_option* /*jit_options*/, void** /*jit_values*/, unsigned jit_count,
@@ -29,9 +24,6 @@ CUresult LibraryGetKernel(Device& device, CUkernel* kernel, CUlibrary handle, co
 }
 
 CUresult KernelGetFunction(Context& context, CUfunction* function, CUkernel kernel) {
-  if (!context.captures.empty() && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
-    return Report(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a load during a capture must be relaxed");
-  }
   const auto& [library, name] = *reinterpret_cast<const Library::Kernel*>(kernel);
   if (!library->modules.contains(context.id)) {
     Module module;
@@ -41,24 +33,6 @@ CUresult KernelGetFunction(Context& context, CUfunction* function, CUkernel kern
   std::shared_ptr<Function> found = library->modules[context.id].Find(name);
   if (found == nullptr) return CUDA_ERROR_NOT_FOUND;
   *function = context.functions.Add(std::move(found));
-  return CUDA_SUCCESS;
-}
-
-CUresult ThreadExchangeStreamCaptureMode(Device& /*device*/, CUstreamCaptureMode* mode) {
-  std::swap(capture_mode, *mode);
-  return CUDA_SUCCESS;
-}
-
-CUresult StreamBeginCapture(Context& context, CUstream stream, CUstreamCaptureMode /*mode*/) {
-  if (context.streams.Find(stream) == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  const bool is_new = context.captures.emplace(stream, std::make_shared<Graph>()).second;
-  return is_new ? CUDA_SUCCESS : CUDA_ERROR_ILLEGAL_STATE;
-}
-
-CUresult StreamEndCapture(Context& context, CUstream stream, CUgraph* graph) {
-  auto capture = context.captures.extract(stream);
-  if (capture.empty()) return CUDA_ERROR_ILLEGAL_STATE;
-  *graph = context.graphs.Add(std::move(capture.mapped()));
   return CUDA_SUCCESS;
 }
 

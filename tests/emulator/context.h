@@ -55,6 +55,13 @@ struct Graph {
   std::map<CUgraphNode, int> indices;
 };
 
+// A stream's work since cuStreamBeginCapture. Every capture counts as one in the global mode.
+struct Capture {
+  uint64_t id;
+  std::shared_ptr<Graph> graph = std::make_shared<Graph>();
+  bool ruined = false;
+};
+
 struct Context {
   Context(const Settings& settings, uint64_t id)
       : settings(settings), id(id), processor(settings.seed), random(settings.seed) {}
@@ -88,7 +95,8 @@ struct Context {
   Handles<CUfunction, Function> functions;
   Handles<CUgraph, Graph> graphs;
   Handles<CUgraphExec, Graph> executables;
-  std::map<CUstream, std::shared_ptr<Graph>> captures;
+  std::map<CUstream, Capture> captures;
+  uint64_t captures_begun = 0;
   uintptr_t nodes_created = 0;  // A node's handle is its number.
 };
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <type_traits>
 
+#include "absl/strings/match.h"
 #include "jit/driver.h"
 #include "tests/emulator/api.h"
 #include "tests/emulator/calls.h"
@@ -38,6 +39,18 @@ CUresult RequestedFailure(absl::string_view name, Device& device) {
 }
 
 template <typename... Parameters>
+CUresult CheckCaptures(Context& context, absl::string_view name, Parameters... arguments) {
+  CUresult result = api::CheckSafeDuringCaptures(context, name);
+  const auto check = [&]<typename Parameter>(Parameter argument) {
+    if constexpr (std::is_same_v<Parameter, CUstream>) {
+      if (result == CUDA_SUCCESS) result = api::CheckNotCapturing(context, name, argument);
+    }
+  };
+  if (!absl::StrContains(name, "Capture")) (check(arguments), ...);
+  return result;
+}
+
+template <typename... Parameters>
 CUresult Call(absl::string_view /*name*/, CUresult (*function)(CUresult, Parameters...),
               CUresult error, Parameters... arguments) {
   return function(error, arguments...);
@@ -58,6 +71,7 @@ CUresult Call(absl::string_view name, CUresult (*function)(Receiver&, Parameters
     Context* context = api::CurrentContext(state.device);
     if (context == nullptr) return Report(CUDA_ERROR_INVALID_CONTEXT, name, ": no current context");
     if (context->sticky_error != CUDA_SUCCESS) return context->sticky_error;
+    if (const CUresult error = CheckCaptures(*context, name, arguments...)) return error;
     return function(*context, arguments...);
   } else {
     const CUresult result = function(state.device, arguments...);

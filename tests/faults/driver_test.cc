@@ -126,7 +126,8 @@ TEST_F(Driver, EachCallFailsInTurnWithItsNameNoLeakAndAWorkingExecutor) {
         ASSERT_TRUE(jit::Driver::Load().value()->DevicePrimaryCtxRelease(0).ok());
       }
     }
-    EXPECT_EQ(reported > 0, calls > 0 && !Releases(function)) << function;
+    const bool is_precaution = absl::EndsWith(function, "CaptureMode");  // The work goes on.
+    EXPECT_EQ(reported > 0, calls > 0 && !Releases(function) && !is_precaution) << function;
   }
 #undef SHAPEVM_NAME
   EXPECT_THAT(uncalled, testing::UnorderedElementsAre(
@@ -136,7 +137,8 @@ TEST_F(Driver, EachCallFailsInTurnWithItsNameNoLeakAndAWorkingExecutor) {
                             "cuCtxGetCurrent", "cuCtxGetDevice", "cuCtxGetId", "cuLibraryLoadData",
                             "cuLibraryUnload", "cuLibraryGetKernel", "cuKernelGetFunction",
                             "cuOccupancyMaxActiveBlocksPerMultiprocessor",
-                            "cuThreadExchangeStreamCaptureMode",
+                            // Only for a stream of the caller's own.
+                            "cuStreamGetCaptureInfo",
                             // Only for much shared memory, for clusters, or in tests.
                             "cuFuncSetAttribute", "cuGraphKernelNodeSetAttribute",
                             "cuMemcpyDtoDAsync", "cuMemsetD8Async"));

@@ -53,8 +53,17 @@ Executor::Executor(svm_runtime* runtime, std::shared_ptr<const svm_module> modul
 
 Executor::~Executor() {
   LiveExecutors().erase(handle_.get());
-  const WithoutGil released;  // It waits for the GPU.
-  handle_.reset();
+  {
+    const WithoutGil released;  // It waits for the GPU.
+    handle_.reset();
+  }
+  // It may have found an error that no call had reported.
+  const nb::error_scope pending_exception;
+  try {
+    LogMessages();
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("closing a ShapeVM model");
+  }
 }
 
 void Executor::StopAll() {
