@@ -120,9 +120,9 @@ class Evaluator {
     return result;
   }
 
-  Result operator()(const primitive::Gather& /*gather*/) const {
+  Result operator()(const primitive::Gather& gather) const {
     ASSIGN_OR_RETURN(Tensor result, RowMajor());
-    RETURN_IF_ERROR(Gather(x(), operands_.subspan(1), result));
+    RETURN_IF_ERROR(Gather(gather, x(), operands_.subspan(1), result));
     return result;
   }
 

@@ -18,20 +18,20 @@ namespace {
 using IndexedVisitor = absl::FunctionRef<void(Run run, const int64_t* offsets, int64_t count)>;
 
 // Adds what a run of indices along one axis of `target` contributes to each offset.
-absl::Status AddAxis(const View& target, size_t axis, const int64_t* indices, int64_t stride,
-                     absl::Span<int64_t> offsets) {
+absl::Status AddAxis(const View& target, size_t axis, bool from_end, const int64_t* indices,
+                     int64_t stride, absl::Span<int64_t> offsets) {
   const int64_t size = target.shape[axis];
   const int64_t step = target.strides[axis];
   for (int64_t i = 0; i < std::ssize(offsets); ++i) {
     const int64_t index = indices[i * stride];
-    if (index < -size || index >= size) return IndexOutOfRange(index, size);
+    if (index < (from_end ? -size : 0) || index >= size) return IndexOutOfRange(index, size);
     offsets[i] += (index < 0 ? index + size : index) * step;
   }
   return absl::OkStatus();
 }
 
 absl::Status ForEachIndexed(const View& walked, absl::Span<const Tensor> indices,
-                            const View& target, Order order, IndexedVisitor visit) {
+                            const View& target, bool from_end, Order order, IndexedVisitor visit) {
   absl::InlinedVector<const View*, 6> views = {&walked};
   for (const Tensor& index : indices) views.push_back(&index.view);
 
@@ -42,8 +42,8 @@ absl::Status ForEachIndexed(const View& walked, absl::Span<const Tensor> indices
       for (size_t axis = 0; axis < indices.size() && status.ok(); ++axis) {
         const Run run = runs[axis + 1];
         if ((run.stride != 0) != varying) continue;
-        status =
-            AddAxis(target, axis, Base<int64_t>(indices[axis]) + run.offset, run.stride, offsets);
+        status = AddAxis(target, axis, from_end, Base<int64_t>(indices[axis]) + run.offset,
+                         run.stride, offsets);
       }
     };
     int64_t shared = target.offset;
@@ -84,7 +84,8 @@ void Join(Combiner combiner, const Tensor& updates, Run run, const int64_t* offs
 
 }  // namespace
 
-absl::Status Gather(const Tensor& x, absl::Span<const Tensor> indices, const Tensor& result) {
+absl::Status Gather(const primitive::Gather& gather, const Tensor& x,
+                    absl::Span<const Tensor> indices, const Tensor& result) {
   const auto read = [&](Run run, const int64_t* offsets, int64_t count) {
     WithBitsType(x.dtype, [&]<typename T>(T) {
       const T* from = Base<T>(x);
@@ -92,7 +93,7 @@ absl::Status Gather(const Tensor& x, absl::Span<const Tensor> indices, const Ten
       for (int64_t i = 0; i < count; ++i) to[i * run.stride] = from[offsets[i]];
     });
   };
-  return ForEachIndexed(result.view, indices, x.view, Order::kFastest, read);
+  return ForEachIndexed(result.view, indices, x.view, gather.from_end, Order::kFastest, read);
 }
 
 absl::Status Scatter(const primitive::Scatter& scatter, const Tensor& x, const Tensor& updates,
@@ -115,7 +116,8 @@ absl::Status Scatter(const primitive::Scatter& scatter, const Tensor& x, const T
     }
   };
   const Order order = scatter.unique ? Order::kFastest : Order::kRowMajor;
-  RETURN_IF_ERROR(ForEachIndexed(updates.view, indices, target.view, order, update));
+  RETURN_IF_ERROR(
+      ForEachIndexed(updates.view, indices, target.view, /*from_end=*/true, order, update));
   if (widens) Copy(target, result);
   return absl::OkStatus();
 }

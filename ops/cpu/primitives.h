@@ -12,7 +12,8 @@ namespace shapevm::cpu {
 // Takes any op but the two casts, which are a copy and a view.
 void Elementwise(ScalarOp op, absl::Span<const Tensor> operands, const Tensor& result);
 
-absl::Status Gather(const Tensor& x, absl::Span<const Tensor> indices, const Tensor& result);
+absl::Status Gather(const primitive::Gather& gather, const Tensor& x,
+                    absl::Span<const Tensor> indices, const Tensor& result);
 
 absl::Status Scatter(const primitive::Scatter& scatter, const Tensor& x, const Tensor& updates,
                      absl::Span<const Tensor> indices, const Tensor& result, const Heap& heap);

@@ -162,13 +162,13 @@ ExprId ExprPool::Load(int buffer, DType type, ExprId index, ExprId guard) {
   return Intern({Kind::kLoad, type, buffer, {index, guard}});
 }
 
-ExprId ExprPool::Check(ExprId index, int64_t size, ExprId guard) {
+ExprId ExprPool::Check(ExprId index, int64_t size, ExprId guard, bool from_end) {
   const std::optional<Range> range = exprs_[index].range;
   if (range && range->low >= 0 && range->high < size) return index;
   return Intern({.kind = Kind::kCheck,
                  .type = DType::kI64,
                  .number = size,
-                 .operands = {index, guard},
+                 .operands = {index, guard, Bool(from_end)},
                  .range = Range{0, size - 1}});
 }
 
@@ -192,7 +192,8 @@ ExprId ExprPool::Rebuild(const Expr& expr) {
     case Kind::kLoad:
       return Load(static_cast<int>(expr.number), expr.type, expr.operands[0], expr.operands[1]);
     case Kind::kCheck:
-      return Check(expr.operands[0], expr.number, expr.operands[1]);
+      return Check(expr.operands[0], expr.number, expr.operands[1],
+                   AsConstant(expr.operands[2]) == 1);
     case Kind::kAfter:
       return After(expr.operands[0], expr.operands[1]);
     default:

@@ -47,6 +47,7 @@ struct Expr {
     kScalar,    // op(operands...).
     kLoad,      // Element operands[0] of buffer `number` if operands[1] holds, else zero.
     kCheck,     // operands[0] as an index into `number` elements. A fault if operands[1] holds.
+                // The constant operands[2] says whether a negative one counts from the end.
     kAfter,     // operands[0], once operands[1] has been checked.
   };
 
@@ -119,7 +120,7 @@ class ExprPool {
   ExprId Select(ExprId condition, ExprId a, ExprId b);
 
   ExprId Load(int buffer, DType type, ExprId index, ExprId guard);
-  ExprId Check(ExprId index, int64_t size, ExprId guard);
+  ExprId Check(ExprId index, int64_t size, ExprId guard, bool from_end = true);
 
   // `value`, made to depend on `check` if it does not already.
   ExprId After(ExprId value, ExprId check);

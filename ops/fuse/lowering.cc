@@ -73,7 +73,8 @@ ExprId Lowering::IsWithin(ExprId index, int64_t size) {
 }
 
 // Spelled as in CheckIndex, so that the compiler finds the comparison already made.
-ExprId Lowering::IsValidIndex(ExprId index, int64_t size) {
+ExprId Lowering::IsValidIndex(ExprId index, int64_t size, bool from_end) {
+  if (!from_end) return IsWithin(index, size);
   const std::optional<Range> range = exprs_[index].range;
   if (range && range->low >= -size && range->high < size) return exprs_.Bool(true);
   const ExprId limit = exprs_.Index(size);
@@ -113,24 +114,26 @@ ExprId Lowering::Concat(const Node& node, const ExprIds& at, ExprId guard) {
 }
 
 ExprIds Lowering::Indices(absl::Span<const NodeId> indices, const Shape& shape, const ExprIds& at,
-                          ExprId guard) {
+                          ExprId guard, bool from_end) {
   ExprIds coordinates;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    coordinates.push_back(exprs_.Check(Element(indices[axis], at, guard), shape[axis], guard));
+    coordinates.push_back(
+        exprs_.Check(Element(indices[axis], at, guard), shape[axis], guard, from_end));
   }
   return coordinates;
 }
 
 ExprId Lowering::Gather(const Node& node, const ExprIds& at, ExprId guard) {
   const NodeId data = node.operands[0];
-  const ExprIds from =
-      Indices(absl::MakeSpan(node.operands).subspan(1), region_.node(data).shape, at, guard);
+  const bool from_end = node.As<primitive::Gather>()->from_end;
+  const ExprIds from = Indices(absl::MakeSpan(node.operands).subspan(1), region_.node(data).shape,
+                               at, guard, from_end);
   ExprId value = Element(data, from, guard);
   if (IsFloat(node.dtype)) {
     ExprId valid = exprs_.Bool(true);
     for (size_t axis = 0; axis < from.size(); ++axis) {
       const ExprId index = Element(node.operands[axis + 1], at, guard);
-      valid = exprs_.And(valid, IsValidIndex(index, region_.node(data).shape[axis]));
+      valid = exprs_.And(valid, IsValidIndex(index, region_.node(data).shape[axis], from_end));
     }
     // In every float type, all bits but the sign make a NaN.
     const ExprId nan = exprs_.Constant(node.dtype, INT64_MAX >> (64 - 8 * SizeOf(node.dtype)));

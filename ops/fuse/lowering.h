@@ -31,7 +31,7 @@ class Lowering {
 
   // The coordinates in `shape` that the `indices` nodes hold at `at`, checked.
   ExprIds Indices(absl::Span<const NodeId> indices, const Shape& shape, const ExprIds& at,
-                  ExprId guard);
+                  ExprId guard, bool from_end = true);
 
  private:
   // Where `guard` fails, `at` may be out of range and the result is arbitrary.
@@ -44,8 +44,8 @@ class Lowering {
 
   // Whether 0 <= index < size.
   ExprId IsWithin(ExprId index, int64_t size);
-  // Whether -size <= index < size.
-  ExprId IsValidIndex(ExprId index, int64_t size);
+  // The same, but from -size on if a negative index counts from the end.
+  ExprId IsValidIndex(ExprId index, int64_t size, bool from_end);
 
   const Region& region_;
   ExprPool& exprs_;

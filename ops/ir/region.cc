@@ -25,6 +25,7 @@ size_t HashParameters(const Primitive& primitive) {
           [](const Restride& p) { return HashWords(p.starts, p.axes, p.steps); },
           [](const Pad& p) { return HashWords(p.before); },
           [](const Concat& p) { return HashWords(p.axis); },
+          [](const Gather& p) { return HashWords(p.from_end); },
           [](const Reduce& p) { return HashWords(p.combiner, p.axes); },
           [](const Scan& p) { return HashWords(p.combiner, p.axis, p.exclusive, p.reverse); },
           [](const TopK& p) { return HashWords(p.axis, p.largest); },
@@ -67,7 +68,9 @@ struct Speller {
     return {"pad", StrCat(" before=", ToString(p.before))};
   }
   Spelling operator()(const primitive::Concat& p) { return {"concat", StrCat(" axis=", p.axis)}; }
-  Spelling operator()(const primitive::Gather& /*p*/) { return {"gather"}; }
+  Spelling operator()(const primitive::Gather& p) {
+    return {"gather", p.from_end ? "" : " from_end=0"};
+  }
   Spelling operator()(const primitive::Reduce& p) {
     return {StrCat("reduce.", Name(p.combiner)), StrCat(" axes=", ToString(p.axes))};
   }

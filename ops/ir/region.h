@@ -72,9 +72,10 @@ struct Concat {
 };
 
 // (x, one i64 index of the node's shape per axis of x...): result[c] = x[index0[c], index1[c],
-// ...]. A negative index counts from the end; one still out of range fails the run, and gathers
-// NaN where the run goes on. An axis that merely passes through takes a Restride of an Iota.
+// ...]. An index out of range fails the run, and gathers NaN where the run goes on. An axis that
+// merely passes through takes a Restride of an Iota.
 struct Gather {
+  bool from_end = true;  // Whether a negative index counts from the end.
   bool operator==(const Gather&) const = default;
 };
 
@@ -105,7 +106,7 @@ struct TopK {
 };
 
 // (x, updates, one i64 index of the updates' shape per axis of x...): x, with each update joined
-// into the element that its indices name, in row-major order. Indices behave as in Gather.
+// into the element that its indices name, in row-major order. Indices may count from the end.
 struct Scatter {
   Combiner combiner;
   bool unique;  // The recorder knows that no two updates meet.

@@ -109,7 +109,8 @@ class HookWriter {
     if (expr.kind == Kind::kAfter) return first;
     const std::string size = emitter_.NameSize(Size::Kind::kIndex, expr.number);
     const std::string fault = emitter_.NamePointer(Pointer::kFault, true);
-    return {"CheckIndex(", first, ", ", size, ", ", second, ", ", fault, ")"};
+    return {"CheckIndex(",           first, ", ",  size, ", ", second, ", ",
+            Value(expr.operands[2]), ", ",  fault, ")"};
   }
 
   Code SumFormula(const Expr& expr) {

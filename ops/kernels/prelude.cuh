@@ -57,8 +57,8 @@ struct alignas(16) Fault {
 };
 
 // Always gives a valid index, since an illegal address would end CUDA for the whole process.
-DEVICE Index CheckIndex(i64 index, Index size, bool matters, Fault* fault) {
-  const i64 wrapped = index < 0 ? index + size : index;
+DEVICE Index CheckIndex(i64 index, Index size, bool matters, bool from_end, Fault* fault) {
+  const i64 wrapped = from_end && index < 0 ? index + size : index;
   if (u64(wrapped) < u64(size)) return Index(wrapped);
   if (matters) *fault = {index, size};
   return 0;

@@ -25,7 +25,7 @@ std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary&
 std::optional<Region> RewriteAfterFolding(const Region& region, const Boundary& boundary) {
   Editor editor(region);
   LowerThinMatmuls(editor, region, boundary);
-  StageWindows(editor, region, boundary);
+  StageConvolutions(editor, region, boundary);
   return std::move(editor).Finish();
 }
 

@@ -41,8 +41,8 @@ void MergeSiblings(Editor& editor, const Boundary& boundary);
 // Moves a scatter beneath the transposes around it, so that it can update its operand in place.
 void SinkScatters(Editor& editor);
 
-// Gives a convolution's input a channels-last copy, unless it lies that way already.
-void StageWindows(Editor& editor, const Region& region, const Boundary& boundary);
+// Gives a convolution's input and filters channels-last copies, unless they lie that way already.
+void StageConvolutions(Editor& editor, const Region& region, const Boundary& boundary);
 
 // Turns a matmul that would leave its tiles almost empty into a row program, which then takes in a
 // norm of its operand too.

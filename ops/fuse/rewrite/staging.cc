@@ -1,39 +1,68 @@
-// Lays a convolution's input out so that its windows can be copied in wide words.
+// Lays a convolution's operands out so that they can be copied in wide words.
 #include <algorithm>
 
 #include "ops/fuse/coordinates.h"
 #include "ops/fuse/layout.h"
 #include "ops/fuse/rewrite/rewrite.h"
+#include "ops/fuse/unpacking.h"
 
 namespace shapevm {
+namespace {
 
-void StageWindows(Editor& editor, const Region& region, const Boundary& boundary) {
+// x, from a copy in which `axis` runs fastest.
+NodeId CopyAlong(Editor& editor, NodeId x, int64_t axis) {
+  Dims order = AllAxes(editor[x].shape.size());
+  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
+  Dims inverse(order.size());
+  for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
+  const NodeId transposed = editor.Transpose(x, order);
+  const NodeId copy =
+      editor.Add({primitive::Copy{}, editor[x].dtype, editor[transposed].shape, {transposed}});
+  return editor.Transpose(copy, inverse);
+}
+
+// Whether strides cannot say where the elements of this view lie.
+bool IsScattered(const Editor& editor, const std::vector<View>& layouts, NodeId id) {
+  for (; IsView(editor[id]); id = editor.Operand(id)) {
+    const bool reshapes = editor[id].Is<primitive::Reshape>();
+    if (reshapes && !layouts[editor.Operand(id)].Reshaped(editor[id].shape)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void StageConvolutions(Editor& editor, const Region& region, const Boundary& boundary) {
   std::vector<View> layouts;
+  std::vector<bool> unpacks;
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     if (!editor[id].Is<primitive::Matmul>() || editor.IsReplaced(id)) continue;
     const NodeId windows = editor.Operand(id);
     const NodeId image = editor.Base(windows);
     if (editor[windows].count() < 2 * editor[image].count()) continue;
-    const std::optional<int64_t> channels =
-        FastestAxis(region.nodes(), windows, editor[windows].shape.size() - 1);
+    const int64_t last = std::ssize(editor[windows].shape) - 1;
+    const std::optional<int64_t> channels = FastestAxis(region.nodes(), windows, last);
     if (!channels) continue;
+    if (layouts.empty()) {
+      layouts = ChooseLayouts(region, boundary);
+      unpacks = FindUnpacking(region, boundary);
+    }
 
-    if (layouts.empty()) layouts = ChooseLayouts(region, boundary);
+    Node node = editor[id];
     NodeId source = image;
     while (editor[source].Is<primitive::Pad>()) source = editor.Operand(source);
     const int64_t size = editor[source].shape[*channels];
-    if (layouts[source].strides[*channels] == 1 && size == editor[image].shape[*channels]) continue;
-
-    Dims order = AllAxes(editor[image].shape.size());
-    std::rotate(order.begin() + *channels, order.begin() + *channels + 1, order.end());
-    Dims inverse(order.size());
-    for (size_t i = 0; i < order.size(); ++i) inverse[order[i]] = static_cast<int64_t>(i);
-    const NodeId transposed = editor.Transpose(image, order);
-    const NodeId copy = editor.Add(
-        {primitive::Copy{}, editor[image].dtype, editor[transposed].shape, {transposed}});
-    Node node = editor[id];
-    node.operands[0] = editor.Rebase(windows, editor.Transpose(copy, inverse));
-    editor.Replace(id, editor.Add(std::move(node)));
+    if (layouts[source].strides[*channels] != 1 || size != editor[image].shape[*channels]) {
+      node.operands[0] = editor.Rebase(windows, CopyAlong(editor, image, *channels));
+    }
+    // Constant filters have been laid out already.
+    const NodeId filters = node.operands[1];
+    const NodeId stored = editor.Base(filters);
+    if (IsScattered(editor, layouts, filters) && !unpacks[stored] &&
+        editor[filters].count() <= editor[stored].count()) {
+      node.operands[1] = CopyAlong(editor, filters, last - 1);
+    }
+    if (node != editor[id]) editor.Replace(id, editor.Add(std::move(node)));
   }
 }
 

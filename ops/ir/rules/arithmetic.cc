@@ -149,8 +149,7 @@ Array RunningSum(const Array& x, int axis) {
 }
 
 Array CheckedPositions(const Array& x, int64_t size) {
-  // A gather would count a negative one from the end.
-  return Take(Iota(x.builder(), size), Where(x < 0, x - size, x), 0);
+  return Take(Iota(x.builder(), size), x, 0, {.from_end = false});
 }
 
 Array Order(const Array& x, int axis, bool descending) {

@@ -16,13 +16,14 @@ namespace {
 constexpr int64_t kMaxInspectedIndices = 4096;
 
 // A gather at known, evenly spaced indices is a view.
-std::optional<Array> TakeAsSlice(const Array& x, const Array& indices, int axis) {
+std::optional<Array> TakeAsSlice(const Array& x, const Array& indices, int axis,
+                                 primitive::Gather how) {
   if (!indices.known() || indices.count() > kMaxInspectedIndices) return std::nullopt;
   Dims positions = x.builder().ReadInts(indices);
   if (positions.empty()) return std::nullopt;
   const int64_t size = x.size(axis);
   for (int64_t& position : positions) {
-    if (position < -size || position >= size) {
+    if (position < (how.from_end ? -size : 0) || position >= size) {
       x.builder().Report(IndexOutOfRange(position, size));
       return std::nullopt;
     }
@@ -40,8 +41,9 @@ void GatherRule(OpCall& call) {
   const Array x = call.Operand("x", 1);
   const Array indices = call.IndexOperand("indices");
   const int axis = call.Axis("axis", x.rank());
-  const std::optional<Array> slice = TakeAsSlice(x, indices, axis);
-  call.Return(slice ? *slice : Take(x, indices, axis));
+  const primitive::Gather how{call.Flag("from_end")};
+  const std::optional<Array> slice = TakeAsSlice(x, indices, axis, how);
+  call.Return(slice ? *slice : Take(x, indices, axis, how));
 }
 
 // Checks that each element of `indices` has a counterpart in x, apart from along `axis`.
@@ -61,7 +63,7 @@ void GatherElementsRule(OpCall& call) {
   const int axis = call.Axis("axis", x.rank());
   CheckElementIndices(x, indices, axis);
   if (call.failed()) return;
-  call.Return(TakeAlong(x, indices, axis));
+  call.Return(TakeAlong(x, indices, axis, {call.Flag("from_end")}));
 }
 
 // The elements of x that tuples of coordinates select, and the shape that they form.
@@ -285,11 +287,13 @@ std::vector<Op> IndexingOps() {
   const AttributeSpec combine =
       Choice("combine", {"replace", "sum", "product", "min", "max", "mean"});
   const AttributeSpec axes = Required("axes", AttributeKind::kInts);
+  const std::vector<AttributeSpec> along_axis = {Int("axis", 0), Int("from_end", 1)};
   // clang-format off
   return {
-      {"gather", "x, indices", "y", {Int("axis", 0)}, Family::kMap,
-       "The slices of x at the indices along one axis, as NumPy's `take`.", GatherRule},
-      {"gather_elements", "x, indices", "y", {Int("axis", 0)}, Family::kMap,
+      {"gather", "x, indices", "y", along_axis, Family::kMap,
+       "The slices of x at the indices along one axis, as NumPy's `take`. With `from_end=0`, a "
+       "negative index is out of range.", GatherRule},
+      {"gather_elements", "x, indices", "y", along_axis, Family::kMap,
        "One element of x for each index, as NumPy's `take_along_axis`.", GatherElementsRule},
       {"gather_nd", "x, indices", "y", {Int("batch_axes", 0)}, Family::kMap,
        "The slices of x at the coordinates that the last axis of `indices` holds.", GatherNdRule},

@@ -206,10 +206,11 @@ Array PadAxis(const Array& x, int64_t axis, int64_t before, int64_t after, const
   return Pad(x, befores, afters, fill);
 }
 
-Array Gather(const Array& x, absl::Span<const Array> indices, const Shape& shape) {
+Array Gather(const Array& x, absl::Span<const Array> indices, const Shape& shape,
+             primitive::Gather how) {
   std::vector<Array> operands = {x};
   for (const Array& index : indices) operands.push_back(BroadcastTo(index, shape));
-  return x.builder().Apply(primitive::Gather{}, x.dtype(), shape, operands);
+  return x.builder().Apply(how, x.dtype(), shape, operands);
 }
 
 Array Scatter(primitive::Scatter how, const Array& x, absl::Span<const Array> indices,
@@ -228,20 +229,20 @@ std::vector<Array> Coordinates(Builder& builder, const Shape& shape, int rank) {
   return coordinates;
 }
 
-Array Take(const Array& x, const Array& indices, int axis) {
+Array Take(const Array& x, const Array& indices, int axis, primitive::Gather how) {
   const Shape shape = Join({x.sizes(0, axis), indices.shape(), x.sizes(axis + 1)});
   std::vector<Array> all = Coordinates(x.builder(), shape, axis);
   all.push_back(PlaceAt(indices, axis, std::ssize(shape)));
   for (int later = axis + indices.rank(); later < std::ssize(shape); ++later) {
     all.push_back(Coordinate(x.builder(), shape, later));
   }
-  return Gather(x, all, shape);
+  return Gather(x, all, shape, how);
 }
 
-Array TakeAlong(const Array& x, const Array& indices, int axis) {
+Array TakeAlong(const Array& x, const Array& indices, int axis, primitive::Gather how) {
   std::vector<Array> all = Coordinates(x.builder(), indices.shape(), x.rank());
   all[axis] = indices;
-  return Gather(x, all, indices.shape());
+  return Gather(x, all, indices.shape(), how);
 }
 
 }  // namespace shapevm::rules

@@ -73,7 +73,8 @@ Array Pad(const Array& x, const Dims& before, const Dims& after, const Array& fi
 Array PadAxis(const Array& x, int64_t axis, int64_t before, int64_t after, const Array& fill);
 
 // These take one index per axis of x, which broadcasts to the shape of the result or the updates.
-Array Gather(const Array& x, absl::Span<const Array> indices, const Shape& shape);
+Array Gather(const Array& x, absl::Span<const Array> indices, const Shape& shape,
+             primitive::Gather how = {});
 Array Scatter(primitive::Scatter how, const Array& x, absl::Span<const Array> indices,
               const Array& updates);
 
@@ -81,7 +82,7 @@ Array Scatter(primitive::Scatter how, const Array& x, absl::Span<const Array> in
 std::vector<Array> Coordinates(Builder& builder, const Shape& shape, int rank);
 
 // NumPy's take and take_along_axis.
-Array Take(const Array& x, const Array& indices, int axis);
-Array TakeAlong(const Array& x, const Array& indices, int axis);
+Array Take(const Array& x, const Array& indices, int axis, primitive::Gather how = {});
+Array TakeAlong(const Array& x, const Array& indices, int axis, primitive::Gather how = {});
 
 }  // namespace shapevm::rules

@@ -436,6 +436,8 @@ TEST(RulesTest, ErrorsNameTheCause) {
       {"where", "f32[] | f32[] | f32[]", "condition: expected bool, got float32"},
       {"require message=no", "bool[2] 1 0", "require: no"},
       {"require message=sizes", "bool[] 0 | i64[2] 4 5", "require: sizes [4,5]"},
+      {"gather from_end=0", "i8[3] | i64[2] 1 -1", "index -1 is out of range"},
+      {"gather_elements from_end=0", "i8[3] | i64[1] -2", "index -2 is out of range"},
       {"expect type=i8", "i8[2] | i64[2] 2 1", "expected int8[2,1], got int8[2]"},
       {"expect type=f32", "f16[2] | i64[1] 2", "expected float32[2], got float16[2]"},
       {"index axes=[1,0]", "i8[2,2] | i64[] | i64[]", "axes: expected ascending axes"},

@@ -56,7 +56,7 @@ TEST(FirstRandomLayers, ReachEveryRewrite) {
       {"thin", [](Editor& editor, const Case& layer,
                   const Boundary& boundary) { LowerThinMatmuls(editor, *layer.region, boundary); }},
       {"staging", [](Editor& editor, const Case& layer, const Boundary& boundary) {
-         StageWindows(editor, *layer.region, boundary);
+         StageConvolutions(editor, *layer.region, boundary);
        }}};
 
   const std::vector<Case> layers = FirstLayers();
