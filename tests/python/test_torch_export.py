@@ -271,11 +271,65 @@ def test_recurrent_layers(place, kind):
     assert_close(shapevm.from_torch(layers.eval(), x, device=place)(x), layers(x))
 
 
-def test_a_negative_index_is_refused_where_pytorch_refuses_it():
+def test_torchvisions_operators(place):
+    ops = pytest.importorskip("torchvision.ops")
+
+    def results(x, boxes, scores, weight, offsets):
+        return (
+            ops.nms(boxes, scores, 0.3),
+            ops.roi_align(x, [boxes], (2, 3), 0.5, aligned=True),
+            ops.roi_pool(x, [boxes], (2, 3), 0.5),
+            ops.deform_conv2d(x, offsets, weight, padding=1),
+        )
+
+    corners = torch.rand(6, 2) * 8
+    boxes = torch.cat([corners, corners + 1 + torch.rand(6, 2) * 8], 1)
+    args = (
+        torch.randn(1, 2, 7, 8),
+        boxes,
+        torch.rand(6),
+        torch.randn(3, 2, 3, 3),
+        torch.randn(1, 18, 7, 8),
+    )
+    assert_close(shapevm.from_torch(results, args, device=place)(*args), results(*args))
+
+
+def test_quantizers_operators_windows_and_resizing(place):
+    pytest.importorskip("torch.ao.quantization.fx._decomposed")
+
+    def results(x, scales, zeros):
+        ops, levels = torch.ops.quantized_decomposed, (-8, 7, torch.int8)
+        whole = ops.quantize_per_tensor(x, 0.25, 1, *levels)
+        rows = ops.quantize_per_channel(x, scales, zeros, 0, *levels)
+        return (
+            ops.dequantize_per_tensor(whole, 0.25, 1, *levels),
+            ops.dequantize_per_channel(rows, scales, zeros, 0, *levels),
+            torch.fake_quantize_per_tensor_affine(x, 0.25, 1, -8, 7),
+            x * torch.hamming_window(5) + torch.blackman_window(5, periodic=False),
+            [
+                F.interpolate(x[None, None], scale_factor=2, mode=mode)
+                for mode in ("nearest", "bilinear")
+            ],
+        )
+
+    args = torch.randn(2, 5) * 2, torch.tensor([0.5, 0.125]), torch.tensor([1, -2])
+    assert_close(shapevm.from_torch(results, args, device=place)(*args), results(*args))
+
+
+def test_rows_that_each_take_an_experts_weights(place):
+    x, weights = (torch.randint(-3, 4, shape).bfloat16() for shape in [(7, 8), (3, 8, 16)])
+    ends = torch.tensor([2, 2, 7], dtype=torch.int32)
+    model = shapevm.from_torch(
+        lambda *args: torch._grouped_mm(*args), (x, weights, ends), device=place
+    )
+    assert_close(model(x, weights, ends), torch.cat([x[:2] @ weights[0], x[2:] @ weights[2]]))
+
+
+def test_a_negative_index_is_refused_where_pytorch_refuses_it(place):
     table, last = torch.randn(3, 2), torch.tensor([-1])
-    assert_close(shapevm.from_torch(lambda i: table[i], last, device="cpu")(last), table[2:])
-    with pytest.raises(shapevm.OutOfRangeError):
-        shapevm.from_torch(lambda i: F.embedding(i, table), last, device="cpu")(last)
+    assert_close(shapevm.from_torch(lambda i: table[i], last, device=place)(last), table[2:])
+    with pytest.raises(shapevm.OutOfRangeError, match="index -1 "):
+        shapevm.from_torch(lambda i: F.embedding(i, table), last, device=place)(last)
 
 
 def test_a_lowering_that_strays_from_the_trace_fails_the_call(monkeypatch):

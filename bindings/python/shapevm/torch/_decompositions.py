@@ -46,10 +46,14 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 @cache
 def _for_export() -> dict[Any, Callable[..., Any]]:
-    defaults = torch.export.default_decompositions().materialize()
-    composite = {
-        op: rule for op, rule in defaults.items() if op._can_decompose() and op not in _WHOLE
+    # The defaults leave out those that are in Core ATen.
+    core = {
+        op: rule
+        for op, rule in decomposition_table.items()
+        if torch.Tag.core in getattr(op, "tags", ())
     }
+    rules = core | torch.export.default_decompositions().materialize()
+    composite = {op: rule for op, rule in rules.items() if op._can_decompose() and op not in _WHOLE}
     return composite | decompositions()
 
 

@@ -65,8 +65,8 @@ def translate(
             given |= {} if is_constant else {node.name: node}
         elif isinstance(tensors.get(spec.target), torch.Tensor):
             held[spec.target] = node
-        else:
-            raise shapevm.UnsupportedError("the graph calls an operator with side effects")
+        elif spec.kind != InputKind.TOKEN:  # That is for an operator, which is refused by name.
+            raise shapevm.UnsupportedError(f"it holds {spec.target}, which is not a tensor")
     # A buffer may have an argument's name.
     names = {target: f"self.{target}" if target in given else target for target in held}
 

@@ -16,6 +16,7 @@ from shapevm.torch._lowerings import (  # noqa: F401
     layers,
     movement,
     pointwise,
+    quantization,
     recurrent,
     reductions,
     sorting,

@@ -115,12 +115,12 @@ def _pairs(z: Complex) -> Value:
     return z.real.op("unsqueeze", [-1]).op("concat", z.imag.op("unsqueeze", [-1]), axis=-1)
 
 
-@_complex("view_as_real")
+@_complex("view_as_real", "view_as_real_copy")
 def _view_as_real(call: Call, z: Complex) -> Value:
     return _pairs(z)
 
 
-@_complex("view_as_complex")
+@_complex("view_as_complex", "view_as_complex_copy")
 def _view_as_complex(call: Call, pairs: Value) -> Complex:
     return Complex(pairs.select(-1, 0), pairs.select(-1, 1))
 

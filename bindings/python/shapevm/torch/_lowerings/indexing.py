@@ -9,6 +9,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shapevm.torch._assembly import Size, Term, Value
+from shapevm.torch._lowerings.reductions import norm_of_rows
 from shapevm.torch._lowerings.sorting import search
 from shapevm.torch._lowerings.table import Call, axis_of, lowers, positions, with_axis
 
@@ -24,7 +25,7 @@ _COMBINERS = {
 
 
 def _from_front(indices: Value, size: Size) -> Value:
-    """ShapeVM counts a negative index from the end. Where PyTorch refuses one, so must we."""
+    """A scatter counts a negative index from the end. Where PyTorch refuses one, so must we."""
     indices = indices.to(torch.int64)
     return (indices < 0).where(indices - size, indices)
 
@@ -78,22 +79,28 @@ def _index_put(
 
 @lowers("index_select")
 def _index_select(call: Call, x: Value, dim: int, index: Value) -> Value:
-    x = with_axis(x)
-    return x.op("gather", _from_front(index, x.shape[dim]), axis=dim).reshape(call.shape)
+    return with_axis(x).op("gather", index, axis=dim, from_end=False).reshape(call.shape)
 
 
 @lowers("embedding")
 def _embedding(call: Call, table: Value, indices: Value, *_: Any) -> Value:
-    return table.op("gather", _from_front(indices, table.shape[0]))
+    return table.op("gather", indices, from_end=False)
+
+
+@lowers("embedding_renorm")
+def _limit_norms(call: Call, table: Value, indices: Value, limit: float, p: float) -> Value:
+    rows = table.op("gather", indices).widen()
+    norms = norm_of_rows(rows, p).op("unsqueeze", [-1])
+    limited = (norms > limit).where(rows * (limit / (norms + 1e-7)), rows)
+    return table.op("index_put", limited.to(table.dtype), indices, axes=[0])
 
 
 @lowers("gather")
 def _gather(call: Call, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
     if statically_known_true(index.traced.numel() == 0):
         return call.function.full(call.shape, 0, call.dtype)
-    x = with_axis(x)
-    places = _from_front(with_axis(index), x.shape[dim])
-    return x.op("gather_elements", places, axis=dim).reshape(call.shape)
+    y = with_axis(x).op("gather_elements", with_axis(index), axis=dim, from_end=False)
+    return y.reshape(call.shape)
 
 
 def _neutral(dtype: torch.dtype, combine: str) -> float:
@@ -222,6 +229,22 @@ def _bincount(call: Call, x: Value, weights: Value | None = None, least: Size = 
     return bins.op("index_put", terms, _from_front(x, count), axes=[0], combine="sum")
 
 
+@lowers("histc")
+def _histc(call: Call, x: Value, bins: Size = 100, low: Term = 0, high: Term = 0) -> Value:
+    samples = _flat(x).widen() if x.dtype.is_floating_point else _flat(x).to(torch.float64)
+    first, last = samples.like(low), samples.like(high)
+    if low == high:
+        first, last = samples.op("reduce_min"), samples.op("reduce_max")
+        first, last = first - first.equal(last), last + first.equal(last)
+    places = ((samples - first) * bins / (last - first)).to(torch.int64).minimum(bins - 1)
+    # One more bin takes what lies outside.
+    places = ((samples >= first) & (samples <= last)).where(places, bins)
+    counts = call.function.full([bins + 1], 0, torch.int64)
+    return (
+        counts.op("index_put", 1, places, axes=[0], combine="sum").slice(0, 0, bins).to(call.dtype)
+    )
+
+
 @lowers("_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(
     call: Call,
@@ -236,7 +259,7 @@ def _embedding_bag(
     padding: int = -1,
 ) -> list[Value | None]:
     count, width = call.shape
-    rows = table.op("gather", _from_front(indices, table.shape[0])).widen()
+    rows = table.op("gather", indices, from_end=False).widen()
     if weights is not None:
         rows = rows * weights.op("unsqueeze", [1])
     bags = search(offsets.to(torch.int64), offsets.shape[0], positions(indices, 0), right=True) - 1

@@ -9,6 +9,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shapevm.torch._assembly import Size, Term, Value
+from shapevm.torch._lowerings.sorting import search
 from shapevm.torch._lowerings.table import Call, lowers
 
 
@@ -33,6 +34,25 @@ def _bmm(call: Call, a: Value, b: Value) -> Value:
 @lowers("_int_mm")
 def _integer_matmul(call: Call, a: Value, b: Value) -> Value:
     return a.op("integer_matmul", b, dtype=torch.int32)
+
+
+@lowers("_grouped_mm.default")
+def _grouped_matmul(
+    call: Call,
+    x: Value,
+    weights: Value,
+    ends: Value | None = None,
+    bias: Value | None = None,
+    *_: Any,
+) -> Value:
+    """As in a mixture of experts: the rows up to each of the `ends` take one of the matrices."""
+    if weights.rank != 3 or bias is not None or (x.rank == 2) == (ends is None):
+        raise call.refuse("with a bias, or with groups of columns")
+    if ends is None:
+        return x.op("matmul", weights)
+    groups = search(ends.to(torch.int64), ends.shape[0], call.function.iota(x.shape[0]), right=True)
+    chosen = groups.minimum(ends.shape[0] - 1).op("unsqueeze", [1])
+    return x.op("grouped_matmul", weights, chosen).reshape(call.shape)
 
 
 def _is(number: Term, value: int) -> bool:

@@ -135,8 +135,8 @@ def _safe_softmax(call: Call, x: Value, dim: int, _: object = None) -> Value:
     return (weights * (1 / total.equal(0).where(1, total))).reshape(call.shape)
 
 
-def _distance(difference: Value, p: float) -> Value:
-    sizes = abs(difference)
+def norm_of_rows(x: Value, p: float) -> Value:
+    sizes = abs(x)
     if p == math.inf:
         return sizes.op("reduce_max", [-1]).maximum(0)
     total = (sizes.op("sign") if p == 0 else sizes**p).op("reduce_sum", [-1])
@@ -145,7 +145,7 @@ def _distance(difference: Value, p: float) -> Value:
 
 @lowers("_cdist_forward")
 def _cdist(call: Call, a: Value, b: Value, p: float, _: int | None) -> Value:
-    return _distance(a.widen().op("unsqueeze", [-2]) - b.op("unsqueeze", [-3]), p)
+    return norm_of_rows(a.widen().op("unsqueeze", [-2]) - b.op("unsqueeze", [-3]), p)
 
 
 @lowers("_pdist_forward")
@@ -156,4 +156,4 @@ def _pdist(call: Call, x: Value, p: float = 2) -> Value:
     pairs = call.function.iota(call.shape[0])
     first = (starts <= pairs.op("unsqueeze", [1])).to(torch.int64).op("reduce_sum", [1]) - 1
     second = pairs - starts.op("gather", first) + first + 1
-    return _distance(wide.op("gather", first) - wide.op("gather", second), p)
+    return norm_of_rows(wide.op("gather", first) - wide.op("gather", second), p)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shapevm.torch._assembly import Size, Term, Value
 from shapevm.torch._lowerings.pointwise import common_type, is_nan
@@ -98,32 +99,45 @@ def _bucketize(call: Call, values: Term, boundaries: Value, **options: bool) -> 
     )
 
 
-def _distinct(call: Call, x: Value, axis: int | None, wanted: Sequence[bool]) -> list[Value]:
-    """The elements or slices, and as far as `wanted`, the inverse and the counts."""
+def _as_traced(call: Call, extras: Sequence[Value]) -> list[Value]:
+    """PyTorch gives an empty inverse or counts unless it was asked for them, or had them anyway."""
+    nothing = call.function.full([0], 0, torch.int64)
+    pairs = zip(extras, call.results[1:], strict=False)
+    return [
+        nothing if y.dim() == 1 and statically_known_true(y.shape[0] == 0) else x for x, y in pairs
+    ]
+
+
+def _distinct(call: Call, x: Value, axis: int | None) -> list[Value]:
     # ShapeVM takes all NaNs for one element, and PyTorch each for one of its own.
     if x.dtype.is_floating_point:
         call.function.require(~is_nan(x), "ShapeVM has no torch.unique for tensors that hold NaN")
     dtypes = [x.dtype, *[torch.int64] * 3]
     y, _, inverse, counts = call.function.op_results("unique", x, dtypes=dtypes, axis=axis)
-    extras = [inverse.reshape(x.shape) if axis is None else inverse, counts]
-    nothing = call.function.full([0], 0, torch.int64)
-    return [
-        y,
-        *(each if is_wanted else nothing for each, is_wanted in zip(extras, wanted, strict=False)),
-    ]
+    return [y, *_as_traced(call, [inverse.reshape(x.shape) if axis is None else inverse, counts])]
 
 
 @lowers("_unique", "_unique2")
-def _unique(
-    call: Call, x: Value, _: bool = True, inverse: bool = False, counts: bool = False
-) -> list[Value]:
-    return _distinct(call, x, None, [inverse or x.traced.is_cpu, counts][: len(call.results) - 1])
+def _unique(call: Call, x: Value, *_: bool) -> list[Value]:
+    return _distinct(call, x, None)
 
 
 @lowers("unique_dim")
-def _unique_slices(
-    call: Call, x: Value, dim: int, _: bool = True, inverse: bool = False, counts: bool = False
+def _unique_slices(call: Call, x: Value, dim: int, *_: bool) -> list[Value]:
+    return _distinct(call, x, axis_of(x, dim))
+
+
+@lowers("unique_consecutive")
+def _runs(
+    call: Call, x: Value, inverse: bool = False, counts: bool = False, dim: int | None = None
 ) -> list[Value]:
-    return _distinct(
-        call, x, axis_of(x, dim), [inverse or x.traced.is_cpu, counts or x.traced.is_cpu]
-    )
+    rows, axis = (x.reshape([x.traced.numel()]), 0) if dim is None else (x, axis_of(x, dim))
+    others = [] if dim is None else [each for each in range(x.rank) if each != axis]
+    differs = ~rows.slice(axis, 1).equal(rows.slice(axis, 0, -1))
+    later = differs.op("reduce_max", others, if_no_axes="none")
+    is_first = later.op("pad", [1, 0], later.like(True)).slice(0, 0, rows.size(axis))
+    firsts = is_first.op("nonzero", dtype=torch.int64).select(0, 0)
+    runs = is_first.to(torch.int64).op("cumsum", 0) - 1
+    lengths = firsts.op("pad", [0, 1], rows.size(axis)).slice(0, 1) - firsts
+    extras = [runs.reshape(x.shape) if dim is None else runs, lengths]
+    return [rows.op("gather", firsts, axis=axis), *_as_traced(call, extras)]

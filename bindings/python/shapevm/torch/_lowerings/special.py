@@ -1,4 +1,4 @@
-"""Special functions, from their series in float64, which leaves float32 results exact."""
+"""Special functions and windows. They are computed in float64, so that float32 loses nothing."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from shapevm.torch._assembly import Value
+from shapevm.torch._assembly import Size, Value
 from shapevm.torch._lowerings.pointwise import copy_sign
 from shapevm.torch._lowerings.table import Call, lowers
 
@@ -127,3 +127,27 @@ _special("i0", "special_modified_bessel_i0", "prims::bessel_i0")(partial(_bessel
 _special("special_i1", "special_modified_bessel_i1")(partial(_bessel_i, 1, False))
 _special("special_i0e")(partial(_bessel_i, 0, True))
 _special("special_i1e")(partial(_bessel_i, 1, True))
+
+
+def _cosine_window(call: Call, length: Size, is_periodic: bool, *terms: float) -> Value:
+    a0, a1, a2 = terms
+    options = {"a0": a0, "a1": a1, "a2": a2, "periodic": is_periodic, "type": call.dtype}
+    window = call.function.op("cosine_window", length, dtype=call.dtype, **options)
+    return call.function.value(length, torch.int64).equal(1).where(1, window)
+
+
+@lowers("hann_window")
+def _hann(call: Call, length: Size, is_periodic: bool = True) -> Value:
+    return _cosine_window(call, length, is_periodic, 0.5, 0.5, 0)
+
+
+@lowers("hamming_window")
+def _hamming(
+    call: Call, length: Size, is_periodic: bool = True, alpha: float = 0.54, beta: float = 0.46
+) -> Value:
+    return _cosine_window(call, length, is_periodic, alpha, beta, 0)
+
+
+@lowers("blackman_window")
+def _blackman(call: Call, length: Size, is_periodic: bool = True) -> Value:
+    return _cosine_window(call, length, is_periodic, 0.42, 0.5, 0.08)

@@ -1,5 +1,6 @@
 """Resampling of images, and torchvision's operators for detection."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -114,6 +115,30 @@ def _roi_align(
         samples=max(samples, 0),
         half_pixel=aligned,
     )
+
+
+@lowers("torchvision::roi_pool")
+def _roi_pool(
+    call: Call, x: Value, regions: Value, scale: float, height: Size, width: Size
+) -> list[Value | None]:
+    scaled = regions.widen() * scale
+    corners = (abs(scaled) + 0.5).op("floor") * scaled.op("sign")
+
+    def bins(first: int, count: Size, length: Size) -> Value:
+        """Which pixels each bin has, as [regions, 1, 1, bins, pixels]."""
+        start, end = (corners.select(1, at).reshape([-1, 1, 1, 1, 1]) for at in (first, first + 2))
+        size, steps = (
+            (end - start + 1).maximum(1) / count,
+            call.function.iota(count).reshape([count, 1]),
+        )
+        pixels = call.function.iota(length).to(size.dtype) - start
+        return (pixels >= (size * steps).op("floor")) & (pixels < (size * (steps + 1)).op("ceil"))
+
+    y = x.op("gather", regions.select(1, 0).to(torch.int64))
+    for inside in (bins(1, width, x.shape[3]), bins(2, height, x.shape[2])):
+        largest = inside.where(y.op("unsqueeze", [3]), -math.inf).op("reduce_max", [4])
+        y = largest.op("transpose", [0, 1, 3, 2])
+    return [y.equal(-math.inf).where(0, y), None]
 
 
 @lowers("torchvision::deform_conv2d")
