@@ -28,7 +28,7 @@ QUICK = {
         nn.functional.interpolate.bicubic nn.functional.max_pool2d nn.functional.pad.reflect
         scatter_reduce.amax slice_scatter special.i1e unfold var_mean
         """,
-    torch.float16: "add nn.functional.layer_norm pow softmax sum",
+    torch.float16: "add nn.functional.conv_transpose2d nn.functional.layer_norm pow softmax sum",
     torch.bfloat16: "cumsum mul nn.functional.group_norm",
     torch.int64: "bincount div.floor_rounding prod remainder searchsorted",
 }
@@ -37,6 +37,8 @@ UNDEFINED = re.compile(
     r"empty|rand|dropout|jiterator|rrelu|fractional_max_pool|_lowrank|^resize_"
     r"|^(bernoulli|cauchy|exponential|geometric|log_normal|multinomial|normal|uniform)\b"
 )
+# PyTorch's default for these is unstable, and halves and integers have many ties.
+UNSTABLE = {"argsort", "kthvalue", "sort", "topk"}
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 MAX_SAMPLES = 20 if EVERYTHING else 6
 
@@ -48,6 +50,7 @@ CASES = [
     for dtype, names in QUICK.items()
     for op in op_db
     if op.supports_dtype(dtype, "cpu") and not UNDEFINED.search(op.full_name)
+    if dtype == torch.float32 or op.full_name not in UNSTABLE
     if EVERYTHING or op.full_name in names.split()
 ]
 
@@ -84,6 +87,17 @@ class Samples(torch.nn.Module):
         return [pytree.tree_leaves(self.op(x, *args, **kwargs)) for x, args, kwargs in calls]
 
 
+def difference(got, wanted):
+    """How two lists of results differ, if they do."""
+    try:
+        for ours, theirs in zip(got, wanted, strict=True):
+            tolerance = TOLERANCES.get(getattr(theirs, "dtype", None), 0)
+            torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance, equal_nan=True)
+    except AssertionError as error:
+        return str(error)
+    return None
+
+
 def test_the_quick_sample_names_operators_that_exist():
     found = {(case.values[0].full_name, case.values[1]) for case in CASES}
     assert {(name, dtype) for dtype, names in QUICK.items() for name in names.split()} <= found
@@ -108,13 +122,10 @@ def test_an_operator_is_right_or_refused(op, dtype, place):
         if may_refuse:
             pytest.skip(f"refused: {error}")
         raise
-    for number, results in enumerate(zip(got, wanted, strict=True)):
-        for ours, theirs in zip(*results, strict=True):
-            tolerance = TOLERANCES.get(getattr(theirs, "dtype", None), 0)
-            torch.testing.assert_close(
-                {f"sample {number}": ours},
-                {f"sample {number}": theirs},
-                rtol=tolerance,
-                atol=tolerance,
-                equal_nan=True,
-            )
+    # Some of PyTorch's kernels round halves between their steps, and so miss by more than we do.
+    exact = wanted
+    if dtype in (torch.float16, torch.bfloat16) and any(map(difference, got, wanted)):
+        exact = module(*(x.double() if x.dtype == dtype else x for x in module.arguments()))
+        exact = pytree.tree_map(lambda x, like: x.to(like.dtype), exact, wanted)
+    for number, (ours, theirs, best) in enumerate(zip(got, wanted, exact, strict=True)):
+        assert not (difference(ours, theirs) and difference(ours, best)), f"sample {number}"

@@ -136,7 +136,7 @@ TEST(Fusion, AConvolutionIsOneLaunchOnceItsChannelsAreLast) {
       {{"x: f16[8,64,56,56]" + weights, block}, "transpose matmul matmul"},
       {{"x: f16[8,56,56,64], filters: f16[64,64,3,3]",
         "x = transpose(x, [0,3,1,2]); y = conv(x, filters); y = transpose(y, [0,2,3,1])"},
-       "transpose matmul"},
+       "map matmul"},
       {{"x: f16[8,64,56,56], w: f16[64,1,3,3], wb: f16[64]",
         "h = conv(x, w, wb, groups=64, pads=[1,1,1,1]); y = relu(h)"},
        "reduce"},
