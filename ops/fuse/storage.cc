@@ -24,7 +24,9 @@ constexpr double kLaunchCost = 16e6;
 
 // Each operand may become a pointer, and 4 KB of arguments hold 500.
 constexpr int kMaxOperands = 480;
-constexpr int kMaxDepth = 256;
+
+// Writing a hook recurses this deep, which must fit a small thread's stack.
+constexpr int kMaxDepth = 128;
 
 // One way in which a group reads a node.
 struct Use {

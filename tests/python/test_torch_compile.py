@@ -248,6 +248,23 @@ def test_results_without_inputs_kernels_or_known_sizes():
         assert_close(ours(x), function(x))
 
 
+def test_the_operators_that_pytorch_fuses_on_a_gpu(place):
+    def function(x, state):
+        return (
+            norm(x),
+            lstm(x, (state, -state)),
+            gru(x, state),
+            torch.view_as_real(torch.fft.rfft(x)),
+        )
+
+    norm, lstm, gru = (
+        each.to(place) for each in (nn.RMSNorm(4), nn.LSTMCell(4, 5), nn.GRUCell(4, 5))
+    )
+    args = torch.randn(3, 4, device=place), torch.randn(3, 5, device=place)
+    assert_close(compiled(function)(*args), function(*args))
+    assert_close(shapevm.from_torch(function, args, device=place)(*args), function(*args))
+
+
 def test_autocast(place):
     x, module = torch.randn(3, 4, device=place), nn.Linear(4, 5).to(place)
     with torch.autocast(place, torch.bfloat16):
@@ -263,9 +280,10 @@ def test_a_written_input_that_overlaps_another():
     def function(a, b):
         return a.add_(1) * b
 
-    ours, x, y = compiled(function, strict=False), torch.eye(2), torch.eye(2)
-    for pick in (lambda x: (x[0], x[:, 0]), lambda x: (x[0], x[1]), lambda x: (x[0], x[0])):
-        assert_close((ours(*pick(x)), x), (function(*pick(y)), y))
+    ours, x, y = compiled(function, strict=False), torch.arange(8.0), torch.arange(8.0)
+    for a, b in [(0, 2), (1, 2), (0, 4), (3, 3)]:
+        got, wanted = ours(x[a : a + 4], x[b : b + 4]), function(y[a : a + 4], y[b : b + 4])
+        assert_close((got, x), (wanted, y))
 
 
 WEIGHT = torch.ones(2, requires_grad=True)

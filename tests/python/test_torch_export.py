@@ -211,11 +211,40 @@ def test_types_and_formulas_are_pytorchs(place):
             "nearest": F.interpolate(x.view(1, 1, 24)[..., :14], size=46),
             "antialiased": F.interpolate(x[None, None], None, 0.6, "bicubic", antialias=True),
             "strided view": x.t().as_strided([2, 2], [3, 1], 1),
+            "integer steps": torch.linspace(-2.5, 7.9, 50, dtype=torch.int64, device=place),
+            "scaled product": torch.addmm(
+                x[0, 0].half(), x.half() * 512, x.T.half() * 512, alpha=2**-18
+            ),
             "label smoothing": F.cross_entropy(x, n[:4] % 6, label_smoothing=0.2),
         }
 
     integers = torch.tensor([2**40 + 7, -(2**33) - 1, 16777217, 5])
     check(results, place, torch.randint(-8, 8, (4, 6)) / 4, integers)
+
+
+def test_one_tensor_may_be_the_example_of_two_arguments():
+    x = torch.ones(2)
+    assert shapevm.from_torch(lambda a, b: a - 2 * b, (x, x), device="cpu")(5 * x, x).tolist() == [
+        3,
+        3,
+    ]
+
+
+def test_a_strided_view_needs_the_examples_strides():
+    x = torch.arange(4.0).view(2, 2)
+    model = shapevm.from_torch(lambda x: x.as_strided([2], [1]), x, device="cpu")
+    assert model(x).tolist() == [0, 1]
+    with pytest.raises(shapevm.InvalidError, match="it needs the example's strides"):
+        model(x.t())
+
+
+def test_weights_that_pytorch_repeats_along_an_empty_batch():
+    weights, shapes = torch.randn(3, 2), ({0: Dim("batch")},)
+    model = shapevm.from_torch(
+        lambda x: x.mT @ weights, torch.ones(2, 3, 4), dynamic_shapes=shapes, device="cpu"
+    )
+    for x in (torch.randn(0, 3, 4), torch.randn(5, 3, 4)):
+        assert_close(model(x), x.mT @ weights)
 
 
 def test_complex_numbers_within_a_graph(place):
@@ -235,7 +264,15 @@ def test_sizes_that_come_from_data(place):
         torch._check(count >= 0)
         y = x.clone()
         y[x < 0] = 7
-        return chosen * 2, chosen.shape[0], x.nonzero(), x.new_ones(count), y, n.unique()
+        return (
+            chosen * 2,
+            chosen.shape[0],
+            x.nonzero(),
+            x.new_ones(count),
+            y,
+            n.unique(),
+            x.tensor_split(n),
+        )
 
     model = shapevm.from_torch(results, (torch.randn(3, 4), torch.tensor([1, 2])), device=place)
     for n in ([3, 3], [0, 0], [5, 1]):

@@ -22,7 +22,7 @@ EVERYTHING = os.getenv("SHAPEVM_TEST_SLOW") == "1"
 QUICK = {
     torch.float32: """
         addbmm argmax as_strided atan2 bucketize cdist cummax diagonal_scatter digamma
-        div.floor_rounding erfinv fft.irfft2 gather index_put index_reduce.mean lgamma log2
+        div.floor_rounding erfinv fft.irfft2 gather index_put index_reduce.mean lgamma log2 logdet
         logaddexp masked_scatter median nextafter nn.functional.avg_pool2d
         nn.functional.conv_transpose2d nn.functional.embedding_bag nn.functional.grid_sample
         nn.functional.interpolate.bicubic nn.functional.max_pool2d nn.functional.pad.reflect
@@ -30,7 +30,7 @@ QUICK = {
         """,
     torch.float16: "add nn.functional.conv_transpose2d nn.functional.layer_norm pow softmax sum",
     torch.bfloat16: "cumsum mul nn.functional.group_norm",
-    torch.int64: "bincount div.floor_rounding prod remainder searchsorted",
+    torch.int64: "bincount div.floor_rounding linspace prod remainder searchsorted",
 }
 # Their results are random, or not initialized.
 UNDEFINED = re.compile(

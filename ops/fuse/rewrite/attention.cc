@@ -130,8 +130,7 @@ class Matcher {
     }
     const bool multiplies = editor_.Is(id, ScalarOp::kMul);
     if (!multiplies && !editor_.Is(id, ScalarOp::kDiv)) return std::nullopt;
-    const NodeId summands = editor_.Operand(id, 0);
-    const NodeId weights = Skip(summands);
+    const NodeId weights = editor_.Operand(id, 0);
     std::optional<NodeId> total = Unbroadcast(editor_.Operand(id, 1));
     if (!total || !editor_.Is(weights, ScalarOp::kExp) ||
         !editor_.Is(editor_.Operand(weights), ScalarOp::kSub)) {
@@ -151,8 +150,8 @@ class Matcher {
       total = plain_total;
       largest = Unsubstitute(*largest, -std::numeric_limits<double>::infinity(), 0);
     }
-    const bool matches = largest && Reduces(*largest, Combiner::kMax, x) &&
-                         Reduces(*total, Combiner::kSum, summands);
+    const bool matches =
+        largest && Reduces(*largest, Combiner::kMax, x) && Reduces(*total, Combiner::kSum, weights);
     return matches ? std::optional(x) : std::nullopt;
   }
 

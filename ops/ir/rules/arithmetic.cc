@@ -66,8 +66,15 @@ Array Cast(const Array& x, DType dtype) {
 Array Widen(const Array& x) { return Cast(x, ComputeType(x.dtype())); }
 
 Array CastUnrounded(const Array& x, DType dtype) {
-  const bool defers = x.dtype() == DType::kF32 && IsHalf(dtype);
-  return defers ? x.builder().DeferRounding(x, dtype) : Cast(x, dtype);
+  if (x.dtype() != DType::kF32 || dtype != DType::kF16) return Cast(x, dtype);
+  constexpr double kLeastNormal = 0x1p-14;
+  const Array rounded = Widen(Cast(x, dtype));
+  const Array is_normal = (Abs(rounded) >= kLeastNormal) & (Abs(rounded) < kInfinity);
+  return x.builder().DeferRounding(Where(is_normal, rounded, x), dtype);
+}
+
+Array CastBack(const Array& y, const Array& operand) {
+  return (operand.unrounded() ? CastUnrounded : Cast)(y, operand.dtype());
 }
 
 Array AsFloat(const Array& x) { return IsInteger(x.dtype()) ? Cast(x, DType::kF64) : Widen(x); }
@@ -84,7 +91,7 @@ Array Binary(ScalarOp op, Term a, Term b) {
   Builder& builder = left.builder();
   const Shape shape = BroadcastShapes(builder, left.shape(), right.shape());
   const bool compares = IsBetween(op, ScalarOp::kEqual, ScalarOp::kLessEqual);
-  const bool squares = op == ScalarOp::kMul && IsHalf(left.dtype()) && left.IsSame(right);
+  const bool squares = op == ScalarOp::kMul && left.dtype() == DType::kF16 && left.IsSame(right);
   if (!compares && (squares || left.unrounded() || right.unrounded())) {
     return AsHalf(Binary(op, Widen(left), Widen(right)), left, right);
   }
@@ -127,7 +134,7 @@ Array Pow(const Array& x, double exponent) {
 
 Array Reduce(Combiner combiner, const Array& x, Dims axes) {
   CheckCombinable(combiner, x);
-  if (combiner == Combiner::kSum && IsHalf(x.dtype())) {
+  if (combiner == Combiner::kSum && x.unrounded()) {
     return CastUnrounded(Sum(Widen(x), axes), x.dtype());
   }
   absl::c_sort(axes);

@@ -37,11 +37,13 @@ Array Cast(const Array& x, DType dtype);
 // Halves as f32. Composite ops widen first and cast back last, so that they round once.
 Array Widen(const Array& x);
 
-// Cast, but an f32 becomes a half that stays in f32 for the arithmetic that follows. Powers and
-// sums of halves are made so, since they overflow long before the norm that they are part of.
-// Arithmetic on such halves and on scalars gives another. With any other tensor, it rounds its
-// result.
+// Cast, but where an f32 is too large or too small for f16, the arithmetic that follows still sees
+// it. Squares are made so, since they leave f16's range long before the norm that they are part of.
+// Arithmetic on such halves and on scalars gives another. With any other tensor, it rounds.
 Array CastUnrounded(const Array& x, DType dtype);
+
+// A result in f32 as its operand's type, and unrounded if that is.
+Array CastBack(const Array& y, const Array& operand);
 
 // Widen, and integers as f64.
 Array AsFloat(const Array& x);

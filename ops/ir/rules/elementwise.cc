@@ -87,7 +87,7 @@ void ReciprocalRule(OpCall& call) { call.Return(1 / call.FloatOperand("x")); }
 
 void RsqrtRule(OpCall& call) {
   const Array x = call.FloatOperand("x");
-  call.Return(CastUnrounded(1 / Sqrt(Widen(x)), x.dtype()));
+  call.Return(CastBack(1 / Sqrt(Widen(x)), x));
 }
 
 void IsNanRule(OpCall& call) { call.Return(IsNan(call.Operand("x"))); }
@@ -119,10 +119,11 @@ void PowRule(OpCall& call) {
   if (IsFloat(a.dtype()) && b.known() && b.count() == 1 && b.rank() <= a.rank()) {
     const std::vector<double> exponent = call.ReadFloats(b);
     if (call.failed()) return;
-    return call.Return(CastUnrounded(Pow(Widen(a), exponent[0]), a.dtype()));
+    const Array power = Pow(Widen(a), exponent[0]);
+    return call.Return(exponent[0] == 2 ? CastUnrounded(power, a.dtype()) : CastBack(power, a));
   }
   const DType dtype = PowerType(a.dtype(), b.dtype());
-  call.Return(CastUnrounded(Binary(ScalarOp::kPow, Cast(a, dtype), Cast(b, dtype)), a.dtype()));
+  call.Return(CastBack(Binary(ScalarOp::kPow, Cast(a, dtype), Cast(b, dtype)), a));
 }
 
 void NotEqualRule(OpCall& call) { call.Return(!Equal(call.Operand("a"), call.Operand("b"))); }

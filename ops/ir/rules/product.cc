@@ -109,6 +109,8 @@ void DeterminantRule(OpCall& call) {
   if (call.failed()) return;
   Array matrix = Reshape(Widen(x), {ElementCount(batch), size, size});
   Array product = Zeros(call, matrix.dtype(), {matrix.size(0), 1}) + 1;
+  const bool as_logarithm = call.result_count() > 1;
+  Array logarithm = product - 1;
   Array used = Zeros(call, DType::kBool, matrix.sizes(0, 2));
   const auto eliminate = [&](const Array& position) {
     const Array column = Take(matrix, position, 2);
@@ -116,7 +118,9 @@ void DeterminantRule(OpCall& call) {
     const Array pivot = TakeAlong(column, best, 1);
     const Array row = Iota(call, size);
     const Array passed = Sum(Cast((!used) & (row < best), DType::kI64), {1});
-    product = product * Where(Equal(passed % 2, 0), pivot, -pivot);
+    const Array factor = as_logarithm ? Where(Equal(pivot, 0), 0, pivot / Abs(pivot)) : pivot;
+    product = product * Where(Equal(passed % 2, 0), factor, -factor);
+    if (as_logarithm) logarithm = logarithm + Log(Abs(pivot));
     used = used | Equal(row, best);
     const Array factors = Where(used | Equal(pivot, 0), 0, column / pivot);
     const Array at = BroadcastTo(Unsqueeze(best, 2), {matrix.size(0), 1, size});
@@ -125,6 +129,7 @@ void DeterminantRule(OpCall& call) {
   };
   if (x.count() > 0) Iterate(call, size, eliminate);
   call.Return(Cast(Reshape(product, batch), x.dtype()));
+  call.Return(Cast(Reshape(logarithm, batch), x.dtype()));
 }
 
 // An einsum's labels are its letters, and -1, -2, ... for the axes under "...", from the right.
@@ -312,8 +317,9 @@ std::vector<Op> ProductOps() {
       {"grouped_matmul", "x, weights, groups, bias?", "y", {Int("transpose_weights", 0)},
        Family::kMatmul, "y[i, j] = x[i] @ weights[groups[i, j]] + bias[groups[i, j]].",
        GroupedMatmulRule},
-      {"determinant", "x", "y", {}, Family::kReduce,
-       "The determinant of each matrix in the last two axes.", DeterminantRule},
+      {"determinant", "x", "y, log?", {}, Family::kReduce,
+       "The determinant of each matrix in the last two axes, as y * exp(log). With both results, y "
+       "is its sign.", DeterminantRule},
   };
   // clang-format on
 }

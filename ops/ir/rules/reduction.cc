@@ -43,7 +43,9 @@ void ReduceRule(OpCall& call) {
   const Array x = call.Operand("x");
   Dims axes = call.ReadAxes("axes", x.rank());
   if (axes.empty() && call.String("if_no_axes") == "all") axes = Sequence(0, x.rank());
-  const Array y = CastUnrounded(kReduction(x, axes), x.dtype());
+  const Array wide = kReduction(x, axes);
+  const bool squares = kReduction == SumSquare || kReduction == L2;
+  const Array y = squares ? CastUnrounded(wide, x.dtype()) : CastBack(wide, x);
   call.Return(call.Flag("keep_dims") ? y : Squeeze(y, axes));
 }
 

@@ -114,8 +114,15 @@ TEST_F(RecorderTest, ASquareOfHalvesStaysUnroundedAcrossAFlush) {
   EXPECT_EQ(Elements(squares), "f16[2] inf inf");
 }
 
+TEST_F(RecorderTest, EveryReaderSeesOneValueOfASquareThatFitsAHalf) {
+  const Value x = Argument("f16[2] 1.01 0.5");
+  const Value squares = Call("mul", {x, x});
+  EXPECT_EQ(Elements(Call("reduce_max", {Call("sub", {squares, Call("reduce_max", {squares})})})),
+            "f16[] 0");
+}
+
 TEST_F(RecorderTest, AnUnroundedResultIsStoredOnlyAsAHalf) {
-  EXPECT_EQ(RegionOf(Call("reduce_sum", {Argument("f16[5]")})).outputs().size(), 1);
+  EXPECT_EQ(RegionOf(Call("reduce_l2", {Argument("f16[5]")})).outputs().size(), 1);
   EXPECT_TRUE(recorder().replay());
 }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
@@ -147,7 +147,9 @@ class Value:
     __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
     __lt__, __le__ = _binary("less", torch.bool), _binary("less_equal", torch.bool)
     __gt__, __ge__ = _binary("greater", torch.bool), _binary("greater_equal", torch.bool)
-    equal, minimum, maximum = _binary("equal", torch.bool), _binary("min"), _binary("max")
+    equal: ClassVar[Callable[..., Value]] = _binary("equal", torch.bool)
+    minimum: ClassVar[Callable[..., Value]] = _binary("min")
+    maximum: ClassVar[Callable[..., Value]] = _binary("max")
 
 
 @dataclass(frozen=True)
@@ -166,14 +168,15 @@ class Function:
         self.name = name
         self.source = "the inputs"  # What errors call the statements from here on.
         self.symbols: dict[Any, Value] = {}  # The values of SymPy's symbols and expressions.
+        self.read_as_memory: set[str] = set()  # The values that must lie as they were traced.
         self._statements: list[_Statement] = []
         self._calls: dict[str, list[str]] = {}
         self._name_count = 0
 
     def new_name(self) -> str:
-        """For a register or a label. No input has such a name, as Python's cannot hold a dot."""
+        """For a register or a label. No argument or weight has a name with two dots in a row."""
         self._name_count += 1
-        return f"_.{self._name_count}"
+        return f"_..{self._name_count}"
 
     def value(self, term: Term, dtype: torch.dtype) -> Value:
         if isinstance(term, torch.types.py_sym_types):

@@ -106,9 +106,14 @@ def _find_gpu(graph: torch.fx.Graph) -> str | None:
 
 
 def _weight_ids(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> set[int]:
-    """The parameters and buffers. Dynamo names an input after the path by which it was reached."""
-    given = zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
-    weights = [x for node, x in given if re.search("_(parameters|buffers)_", node.name)]
+    """The parameters and buffers. Dynamo marks them, but also tensors with a fixed address, such as
+    a KV cache. It names each input after the path by which it was reached."""
+    weights = [
+        x
+        for node, x in zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True)
+        if node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+        and (isinstance(x, torch.nn.Parameter) or "_buffers_" in node.name)
+    ]
     return set(map(id, [*weights, *module.parameters(), *module.buffers()]))
 
 
@@ -119,6 +124,9 @@ def _compile(
     settings: _Settings,
 ) -> Callable[..., Any]:
     def lower(graph: torch.fx.GraphModule, _: Sequence[Any]) -> CompiledGraph:
+        # AOTAutograd has merged such inputs into one, at offsets that no guard checks.
+        if len(graph.graph.find_nodes(op="placeholder")) < len(inputs):
+            raise shapevm.UnsupportedError("an input that is written overlaps another")
         if settings.freeze:
             return FrozenGraph(graph, runtime, settings.memory_limit, _weight_ids(module, inputs))
         return CompiledGraph(graph, runtime, settings.memory_limit)
@@ -140,8 +148,10 @@ def _compile(
             raise  # PyTorch would end the process's use of CUDA over it.
         except shapevm.Error as error:
             _leave(module, error, settings)
-        compiled = module.forward
-        return compiled(*args)
+        # A call that cannot be captured says nothing about the next.
+        if not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+            compiled = module.forward
+        return module.forward(*args)
 
     return call
 

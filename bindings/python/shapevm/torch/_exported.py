@@ -10,7 +10,7 @@ import shapevm
 from shapevm.torch._decompositions import decompose
 from shapevm.torch._graph import Program, Translator
 from shapevm.torch._guards import require_assumptions
-from shapevm.torch._memory import traced
+from shapevm.torch._memory import memory_order, traced
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Interface:
     results: list[Any]  # Likewise.
     state: dict[str, torch.Tensor]  # The buffers that the program writes.
     mutated: list[str]
+    orders: dict[str, list[int]]  # Of the axes in memory, for arguments that as_strided reads.
 
 
 def root_cause(error: BaseException) -> str:
@@ -57,7 +58,7 @@ def translate(
 
     tensors = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
-    arguments, given, held = {}, {}, {}
+    arguments, held, given = {}, {}, dict[str, torch.fx.Node]()
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
         if spec.kind == InputKind.USER_INPUT:
             is_constant = isinstance(spec.arg, ConstantArgument)
@@ -98,4 +99,7 @@ def translate(
     kept = {names[target]: tensors[target] for target in held if names[target] in translated.inputs}
     state = {name: x for name, x in kept.items() if name in written}
     weights = {name: x for name, x in kept.items() if name not in written}
-    return translated, Interface(program.call_spec, arguments, results, state, [*written]), weights
+    strided = translator.function.read_as_memory
+    orders = {name: memory_order(x.traced) for name, x in inputs.items() if x.text in strided}
+    interface = Interface(program.call_spec, arguments, results, state, [*written], orders)
+    return translated, interface, weights

@@ -15,7 +15,8 @@ def require_assumptions(
 ) -> None:
     """`ranges` has the bounds of the symbolic sizes. The signature checks those that are fixed."""
     function.source = "the inputs"
-    labels, environment = {}, None
+    labels: dict[Any, Any] = {}
+    environment: Any = None
     places = [
         (f"{name}.shape[{axis}]", size, x.size(axis))
         if isinstance(x.traced, torch.Tensor)

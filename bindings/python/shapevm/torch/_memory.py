@@ -19,7 +19,8 @@ def owner(node: Node) -> Node:
     """The node that first held a tensor's memory: an input, or the operator that allocated it."""
     while True:
         maker = node.args[0] if node.target is operator.getitem else node
-        if not getattr(maker.target, "is_view", False):
+        # A complex tensor is only a pair of parts to ShapeVM, so a real view of it is a copy.
+        if not getattr(maker.target, "is_view", False) or traced(maker.args[0]).is_complex():
             return node
         node = maker.args[0]
 

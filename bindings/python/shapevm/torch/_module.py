@@ -26,6 +26,7 @@ class TorchModel(shapevm.Model):
 
         names = [parameter.name for parameter in model.inputs]
         self._mutated = [names.index(name) for name in interface.mutated]
+        self._orders = [(names.index(name), name, x) for name, x in interface.orders.items()]
         self._out = [None] * (len(model.outputs) - len(self._mutated))
 
         traced = interface.arguments.values()
@@ -43,6 +44,10 @@ class TorchModel(shapevm.Model):
         inputs = args if is_flat else self._flatten(args, kwargs)
         if self._constants:
             inputs = self._drop_constants(inputs)
+        for index, name, order in self._orders:
+            if not torch.as_tensor(inputs[index]).permute(order).is_contiguous():
+                reason = "the model takes strided views of it, so it needs the example's strides"
+                raise shapevm.InvalidError(f'input "{name}": {reason}')
         if self._state:
             inputs = (*inputs, *self._state)
 
@@ -92,6 +97,18 @@ class _Function(torch.nn.Module):
         self.forward = function
 
 
+def _distinct(examples: Any) -> Any:
+    """torch.export takes one tensor that is given twice for one input, and ignores the other."""
+    seen: set[int] = set()
+
+    def separate(x: torch.Tensor) -> torch.Tensor:
+        is_repeated = id(x) in seen
+        seen.add(id(x))
+        return x.clone() if is_repeated else x
+
+    return pytree.tree_map_only(torch.Tensor, separate, examples)
+
+
 def from_torch(
     model: torch.nn.Module | torch.export.ExportedProgram | Callable[..., Any],
     example_args: Sequence[Any] | torch.Tensor = (),
@@ -115,10 +132,9 @@ def from_torch(
     else:
         module = model if isinstance(model, torch.nn.Module) else _Function(model)
         args = (example_args,) if isinstance(example_args, torch.Tensor) else tuple(example_args)
+        examples = _distinct((args, dict(example_kwargs or {})))
         with torch.no_grad():
-            program = torch.export.export(
-                module, args, dict(example_kwargs or {}), dynamic_shapes=dynamic_shapes
-            )
+            program = torch.export.export(module, *examples, dynamic_shapes=dynamic_shapes)
     translated, interface, weights = translate(program)
 
     tensors = [*interface.arguments.values(), *interface.state.values(), *weights.values()]

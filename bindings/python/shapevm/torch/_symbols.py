@@ -101,6 +101,8 @@ def evaluate(function: Function, formula: Any) -> Value:
             value = evaluate(function, condition).where(evaluate(function, result), value)
         return value
 
+    if formula.is_Mul and formula.is_integer and abs(formula.as_coeff_Mul()[0]) > 2**40:
+        raise shapevm.UnsupportedError(f"it needs the number {formula}, which may exceed 64 bits")
     operands = [evaluate(function, each) for each in formula.args]
     is_real = any(x.dtype == torch.float64 for x in operands)
     if is_real or (formula.is_Pow and not formula.is_integer):

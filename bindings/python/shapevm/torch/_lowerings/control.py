@@ -8,6 +8,7 @@ import torch
 
 from shapevm.torch._assembly import Term, Value
 from shapevm.torch._lowerings.table import Call, lowers
+from shapevm.torch._symbols import is_known
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,9 @@ def _item(call: Call, x: Value) -> Value:
 
 @lowers("_assert_scalar", "_assert_async")
 def _assert(call: Call, condition: Term, message: str = "an assertion failed") -> None:
-    call.function.require(call.function.value(condition, torch.bool), message)
+    # The rest are PyTorch's notes on where a view lies in memory.
+    if isinstance(condition, Value) or is_known(call.function, condition):
+        call.function.require(call.function.value(condition, torch.bool), message)
 
 
 @lowers("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")

@@ -11,6 +11,9 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from shapevm.torch._assembly import Size, Term, Value
 from shapevm.torch._lowerings.sorting import search
 from shapevm.torch._lowerings.table import Call, lowers
+from shapevm.torch._memory import traced
+
+_REGROUPINGS = (torch.ops.aten.expand.default, torch.ops.aten.view.default)
 
 
 @lowers("mm.default", "mv", "dot")
@@ -18,17 +21,23 @@ def _matmul(call: Call, a: Value, b: Value) -> Value:
     return a.op("matmul", b)
 
 
+@lowers("mm.dtype", "bmm.dtype")
+def _wide_matmul(call: Call, a: Value, b: Value, _: torch.dtype) -> Value:
+    return a.to(call.dtype).op("matmul", b.to(call.dtype))
+
+
 @lowers("bmm.default")
 def _bmm(call: Call, a: Value, b: Value) -> Value:
     # PyTorch repeats a linear layer's weights along the batch where its input is not contiguous.
-    is_repeated = statically_known_true(b.traced.stride(0) == 0) and call.owner(1).rank == 2
-    if (
-        is_repeated
-        and statically_known_true(b.shape[0] > 1)
-        and 0 not in call.owner(1).traced.stride()
-    ):
-        b = b.select(0, 0)
-    return a.op("matmul", b)
+    node = call.node.args[1]
+    while node.target in _REGROUPINGS and _is_same_matrix(traced(node.args[0]), b.traced):
+        node = node.args[0]
+    return a.op("matmul", call.values[node] if traced(node).dim() == 2 else b)
+
+
+def _is_same_matrix(x: torch.Tensor, stack: torch.Tensor) -> bool:
+    sizes = zip(x.shape[-2:], stack.shape[-2:], strict=False)
+    return x.dim() >= 2 and all(statically_known_true(a == b) for a, b in sizes)
 
 
 @lowers("_int_mm")
@@ -59,21 +68,21 @@ def _is(number: Term, value: int) -> bool:
     return isinstance(number, int | float) and number == value
 
 
-def _add_scaled(product: Value, addend: Value, beta: Term, alpha: Term) -> Value:
-    if _is(alpha, 1) and _is(beta, 1):
-        return product + addend
-    scaled = product.widen() * alpha
-    return scaled if _is(beta, 0) else scaled + addend.widen() * beta  # A beta of 0 hides NaN.
+def _add_product(
+    equation: str | None, call: Call, c: Value, a: Value, b: Value, beta: Term = 1, alpha: Term = 1
+) -> Value:
+    is_plain = _is(alpha, 1) and _is(beta, 1)
+    if not is_plain:  # A product can overflow a half before it is scaled.
+        a, b, c = a.widen(), b.widen(), c.widen()
+    product = a.op("einsum", b, equation=equation) if equation else a.op("matmul", b)
+    if is_plain:
+        return product + c
+    scaled = product * product.like(alpha)
+    return scaled if _is(beta, 0) else scaled + c * c.like(beta)  # A beta of 0 hides NaN.
 
 
-@lowers("addmm.default", "addmv", "baddbmm.default")
-def _addmm(call: Call, c: Value, a: Value, b: Value, beta: Term = 1, alpha: Term = 1) -> Value:
-    return _add_scaled(a.op("matmul", b), c, beta, alpha)
-
-
-@lowers("addbmm")
-def _addbmm(call: Call, c: Value, a: Value, b: Value, beta: Term = 1, alpha: Term = 1) -> Value:
-    return _add_scaled(a.op("einsum", b, equation="bij,bjk->ik"), c, beta, alpha)
+lowers("addmm.default", "addmv", "baddbmm.default")(partial(_add_product, None))
+lowers("addbmm")(partial(_add_product, "bij,bjk->ik"))
 
 
 @lowers("linear")
@@ -97,6 +106,11 @@ def _trilinear(call: Call, *args: Any) -> Value:
 @lowers("_linalg_det")
 def _determinant(call: Call, x: Value) -> list[Value | None]:
     return [x.op("determinant"), None, None]
+
+
+@lowers("_linalg_slogdet")
+def _log_determinant(call: Call, x: Value) -> list[Value | None]:
+    return [*call.function.op_results("determinant", x, dtypes=[x.dtype] * 2), None, None]
 
 
 def _each(numbers: Size | Sequence[Size], axes: int) -> list[Size]:
@@ -149,6 +163,14 @@ def _layer_norm(
         "layer_norm", x, scale, bias, dtypes=dtypes, axis=-len(shape), epsilon=eps
     )
     return [y, mean, inverse]
+
+
+@lowers("_fused_rms_norm")
+def _rms_norm(
+    call: Call, x: Value, shape: Sequence[Size], scale: Value | None, eps: float | None
+) -> list[Value | None]:
+    epsilon = torch.finfo(x.widen().dtype).eps if eps is None else eps
+    return [x.op("rms_norm", scale, axis=-len(shape), epsilon=epsilon), None]
 
 
 @lowers("native_group_norm")

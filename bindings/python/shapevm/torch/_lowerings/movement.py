@@ -36,12 +36,24 @@ def _arange(call: Call, start: Term, _: Term, step: Term = 1) -> Value:
     is_whole = all(isinstance(x, int | torch.SymInt) for x in (start, step))
     is_exact = is_whole or not call.dtype.is_floating_point
     steps = call.function.iota(call.shape[0]).to(torch.int64 if is_exact else torch.float64)
-    return (steps * step + start).to(call.dtype)
+    return (steps * steps.like(step) + steps.like(start)).to(call.dtype)
 
 
 @lowers("arange.default", "prims::iota")
 def _iota(call: Call, end: Term, start: Term = 0, step: Term = 1) -> Value:
     return _arange(call, start, end, step)
+
+
+@lowers("linspace")
+def _linspace(call: Call, start: Term, end: Term, count: Size) -> Value:
+    """Each half counts from its own end. Between integers, PyTorch truncates the ends first."""
+    first, last = (call.function.value(x, call.dtype).to(torch.float64) for x in (start, end))
+    steps = call.function.iota(count).to(torch.float64)
+    step = (last - first) / torch.sym_max(count - 1, 1)
+    is_early = steps < steps.like(torch.sym_max(count // 2, 1))
+    return is_early.where(first + step * steps, last - step * (steps.like(count - 1) - steps)).to(
+        call.dtype
+    )
 
 
 @lowers("alias", "clone", "detach", "lift_fresh", "lift_fresh_copy", "_lazy_clone")
@@ -252,6 +264,7 @@ def _strided_places(
     is_empty = statically_known_true(math.prod(shape) == 0)
     if not is_empty and (first < 0 or last >= base.traced.numel()):
         raise call.refuse("for memory outside the tensor that it was given")
+    call.function.read_as_memory.add(base.text)
     places = call.function.value(first, torch.int64)
     for size, stride in zip(shape, strides, strict=True):
         places = places.op("unsqueeze", [-1]) + call.function.iota(size) * stride

@@ -125,8 +125,8 @@ def convert(call: Call, x: Value, *_: Any) -> Value:
 @lowers("add", "prims::add")
 def _add(call: Call, a: Term, b: Term, alpha: Term = 1) -> Value:
     if call.dtype == torch.bool:
-        a, b, alpha = _promote(call, a, b, alpha)
-        return a | (b & alpha)
+        x, y, factor = _promote(call, a, b, alpha)
+        return x | (y & factor)
     return _sum_of(call, "add", a, b, alpha)
 
 

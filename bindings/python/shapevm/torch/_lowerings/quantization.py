@@ -14,7 +14,7 @@ def _along(x: Value, axis: int, parameter: Value) -> Value:
 
 def _levels(x: Value, scale: Term, zero_point: Term) -> Value:
     wide = x.widen()
-    return (wide * (1 / wide.like(scale))).op("round") + zero_point
+    return (wide * (1 / wide.like(scale))).op("round") + wide.like(zero_point)
 
 
 @lowers("quantized_decomposed::quantize_per_tensor")
@@ -33,7 +33,8 @@ def _quantize_channels(
 
 @lowers("quantized_decomposed::dequantize_per_tensor")
 def _dequantize(call: Call, x: Value, scale: Term, zero_point: Term, *_: Any, **__: Any) -> Value:
-    return (x.to(torch.float32) - zero_point) * scale
+    wide = x.to(torch.float32)
+    return (wide - wide.like(zero_point)) * wide.like(scale)
 
 
 @lowers("quantized_decomposed::dequantize_per_channel")

@@ -1,5 +1,6 @@
 """PyTorch's recurrent layers, each of which stays one op however long its input is."""
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 
@@ -67,3 +68,39 @@ lowers("lstm.input")(partial(_layers, "lstm"))
 lowers("gru.input")(partial(_layers, "gru", reset_after=True))
 lowers("rnn_tanh.input")(partial(_layers, "rnn"))
 lowers("rnn_relu.input")(partial(_layers, "rnn", activations="relu"))
+
+
+def _gates(sums: Value, bias: Value | None, count: int) -> list[Value]:
+    wide, width = sums.widen(), sums.shape[1] // count
+    biased = wide if bias is None else wide + bias
+    return [biased.slice(1, gate * width, (gate + 1) * width) for gate in range(count)]
+
+
+# On a GPU, a cell is two matrix products and one of these.
+@lowers("_thnn_fused_lstm_cell")
+def _lstm_cell(
+    call: Call,
+    x: Value,
+    h: Value,
+    cell: Value,
+    x_bias: Value | None = None,
+    h_bias: Value | None = None,
+) -> list[Value | None]:
+    admit, keep, candidate, emit = map(operator.add, _gates(x, x_bias, 4), _gates(h, h_bias, 4))
+    memory = keep.op("sigmoid") * cell + admit.op("sigmoid") * candidate.op("tanh")
+    return [emit.op("sigmoid") * memory.op("tanh"), memory, None]
+
+
+@lowers("_thnn_fused_gru_cell")
+def _gru_cell(
+    call: Call,
+    x: Value,
+    h: Value,
+    state: Value,
+    x_bias: Value | None = None,
+    h_bias: Value | None = None,
+) -> list[Value | None]:
+    given, recurrent = _gates(x, x_bias, 3), _gates(h, h_bias, 3)
+    reset, update = ((given[gate] + recurrent[gate]).op("sigmoid") for gate in (0, 1))
+    candidate = (given[2] + reset * recurrent[2]).op("tanh")
+    return [candidate + update * (state.widen() - candidate), None]

@@ -132,7 +132,9 @@ def _roi_pool(
             call.function.iota(count).reshape([count, 1]),
         )
         pixels = call.function.iota(length).to(size.dtype) - start
-        return (pixels >= (size * steps).op("floor")) & (pixels < (size * (steps + 1)).op("ceil"))
+        low, high = (size * steps).op("floor"), (size * (steps + 1)).op("ceil")
+        inside: Value = (pixels >= low) & (pixels < high)
+        return inside
 
     y = x.op("gather", regions.select(1, 0).to(torch.int64))
     for inside in (bins(1, width, x.shape[3]), bins(2, height, x.shape[2])):
