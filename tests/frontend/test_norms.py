@@ -24,6 +24,11 @@ def layer_norm(x):
     return rms_norm(x - x.mean(-1, keepdims=True))
 
 
+def layer_norm_of_halves(x):
+    """The mean is a half, as the graph says."""
+    return rms_norm(x - x.mean(-1, keepdims=True).astype(np.float16))
+
+
 def l2_norm(x):
     return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
@@ -42,12 +47,12 @@ SPELLINGS = {
         "c = CastLike(n, x) m = Div(t, c) u = Unsqueeze(m, axes) r = Pow(u, power) y = Mul(x, r)",
     ),
     "centered": (
-        layer_norm,
+        layer_norm_of_halves,
         "u = ReduceMean(x, axes) d = Sub(x, u) again = Sub(x, u) s = Mul(d, again) "
         "v = ReduceMean(s, axes) e = Add(v, epsilon) r = Sqrt(e) y = Div(d, r)",
     ),
     "moments": (
-        layer_norm,
+        layer_norm_of_halves,
         "u = ReduceMean(x, axes) s = Mul(x, x) m = ReduceMean(s, axes) uu = Mul(u, u) "
         "v = Sub(m, uu) p = Max(v, epsilon) r = Sqrt(p) d = Sub(x, u) y = Div(d, r)",
     ),

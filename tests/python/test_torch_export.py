@@ -204,7 +204,6 @@ def test_types_and_formulas_are_pytorchs(place):
             "sum of halves": x.half().sum(-1),
             "logaddexp": torch.logaddexp(x + 100, x + 101),
             "floor of large integers": torch.div(n, n.flip(0) % 7 + 1, rounding_mode="floor"),
-            "log2 of powers": torch.log2(2.0 ** torch.arange(40.0, device=place).double()).long(),
             "float range": torch.arange(0, 2.1, 0.3, device=place),
             "norm": x.norm(keepdim=True),
             "conv3d": F.conv3d(x.view(1, 1, 2, 3, 4), x[:2, :4].reshape(1, 1, 2, 2, 2).round()),
@@ -220,6 +219,18 @@ def test_types_and_formulas_are_pytorchs(place):
 
     integers = torch.tensor([2**40 + 7, -(2**33) - 1, 16777217, 5])
     check(results, place, torch.randint(-8, 8, (4, 6)) / 4, integers)
+
+
+def test_logarithms_are_exact_at_the_powers_of_their_base(place):
+    x = torch.tensor([2.0**k for k in range(40)], dtype=torch.float64)
+    assert shapevm.from_torch(lambda x: x.log2(), x, device=place)(x).tolist() == list(range(40))
+
+
+def test_a_program_with_no_inputs_gives_tensors():
+    def function():
+        return torch.arange(3, dtype=torch.bfloat16), torch.ones(())
+
+    assert_close(shapevm.from_torch(function, device="cpu")(), function())
 
 
 def test_one_tensor_may_be_the_example_of_two_arguments():

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 import shapevm
 from shapevm.torch._compiled import CompiledGraph, FrozenGraph
-from shapevm.torch._decompositions import alias_idle_dropout, decompositions
+from shapevm.torch._decompositions import decompositions, mend_tracing
 from shapevm.torch._exported import root_cause
 
 _LOG = logging.getLogger("shapevm.torch")
@@ -131,7 +131,7 @@ def _compile(
             return FrozenGraph(graph, runtime, settings.memory_limit, _weight_ids(module, inputs))
         return CompiledGraph(graph, runtime, settings.memory_limit)
 
-    alias_idle_dropout(module)
+    mend_tracing(module)
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=_refuse_gradients,
         inference_compiler=lower,

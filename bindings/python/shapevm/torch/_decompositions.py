@@ -57,22 +57,40 @@ def _for_export() -> dict[Any, Callable[..., Any]]:
     return composite | decompositions()
 
 
-def alias_idle_dropout(root: torch.fx.GraphModule) -> None:
-    """Dropout that drops nothing gives its input itself, which the graph may go on to write.
-    PyTorch 2.11 traces it as a copy."""
+def _alias_idle_dropout(node: torch.fx.Node) -> None:
+    """Dropout that drops nothing gives its input itself, which the graph may go on to write."""
+    given = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
+    if given.get("p") == 0 or False in (given.get("training"), given.get("train")):
+        node.target, node.args, node.kwargs = aten.alias.default, (given["input"],), {}
+
+
+def _reshape_last_states(lstm: torch.fx.Node) -> None:
+    """An LSTM's last states have the shapes of its first."""
+    for state in [user for user in lstm.users if user.args[1] > 0]:
+        with lstm.graph.inserting_after(state):
+            first = lstm.args[1][state.args[1] - 1]
+            mended = lstm.graph.call_function(aten.view_as.default, (state, first))
+        mended.meta = state.meta
+        state.replace_all_uses_with(mended, lambda user, mended=mended: user is not mended)
+        mended.name, state.name = state.name, mended.name  # An export's signature has the name.
+
+
+def mend_tracing(root: torch.fx.GraphModule) -> None:
+    """Undoes where PyTorch 2.11 traces a call otherwise than it runs it."""
     dropouts = (torch.nn.functional.dropout, torch.dropout, aten.dropout.default)
     for module in root.modules():  # With the bodies of its control flow.
         if not isinstance(module, torch.fx.GraphModule):
             continue
-        for node in [node for node in module.graph.nodes if node.target in dropouts]:
-            given = dict(zip(("input", "p", "training"), node.args, strict=False)) | node.kwargs
-            if given.get("p") == 0 or False in (given.get("training"), given.get("train")):
-                node.target, node.args, node.kwargs = aten.alias.default, (given["input"],), {}
+        for node in list(module.graph.nodes):
+            if node.target in dropouts:
+                _alias_idle_dropout(node)
+            elif node.target is aten.lstm.input:
+                _reshape_last_states(node)
         module.recompile()
 
 
 def decompose(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
     program = copy.copy(program)
     program._graph_module = copy.deepcopy(program.graph_module)  # It holds no weights.
-    alias_idle_dropout(program.graph_module)
+    mend_tracing(program.graph_module)
     return program.run_decompositions(dict(_for_export()))

@@ -83,9 +83,11 @@ class TorchModel(shapevm.Model):
                 results.append(traced.value)
             elif not isinstance(traced, torch.Tensor):
                 results.append(next(remaining).item())
-            else:  # With no input to go by, ShapeVM returns NumPy arrays.
-                array = next(remaining)
-                results.append(array if self.inputs else torch.as_tensor(array).to(traced.device))
+            elif self.inputs:
+                results.append(next(remaining))
+            else:  # With no input to go by, ShapeVM returns NumPy arrays, which lack bfloat16.
+                bits = torch.as_tensor(next(remaining).view(f"i{traced.dtype.itemsize}"))
+                results.append(bits.view(traced.dtype).to(traced.device))
         return results
 
 

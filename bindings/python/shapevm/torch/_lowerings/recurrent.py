@@ -61,7 +61,10 @@ def _layers(
         y = y.op("transpose", [0, 2, 1, 3]).reshape([time, batch, ways * width])
         finals.append(final)
     joined = [first.op("concat", *rest) for first, *rest in zip(*finals, strict=True)]
-    return [y.op("transpose", [1, 0, 2]) if batch_first else y, *joined]
+    last = [
+        x.reshape(list(traced.shape)) for x, traced in zip(joined, call.results[1:], strict=True)
+    ]
+    return [y.op("transpose", [1, 0, 2]) if batch_first else y, *last]
 
 
 lowers("lstm.input")(partial(_layers, "lstm"))
