@@ -16,8 +16,8 @@ include(cmake/targets.cmake)
 enable_testing()
 
 # Each folder uses only those before it.
-foreach(folder base cache jit ops/ir ops/cpu ops/fuse ops/kernels ops/plan vm frontend bindings/c
-               bindings/onnxruntime tools)
+foreach(folder base cache jit ops/ir ops/cpu ops/expr ops/fuse ops/kernels ops/plan ops/cuda vm
+               frontend bindings/c bindings/onnxruntime tools)
   add_subdirectory(${folder})
 endforeach()
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "base/status.h"
-#include "frontend/importer.h"
-#include "frontend/operators.h"
+#include "frontend/lower/importer.h"
+#include "frontend/lower/operators.h"
 
 namespace shapevm::onnx {
 namespace {

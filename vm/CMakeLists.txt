@@ -1,5 +1,7 @@
 shapevm_library(shapevm_vm
-  SOURCES assembler.cc builder.cc bytecode_format.cc bytecode_reader.cc bytecode_writer.cc
-          disassembler.cc executor.cc interpreter.cc lexer.cc literal.cc liveness.cc module.cc
-          outputs.cc program.cc replay_cache.cc symbols.cc verifier.cc
+  SOURCES assembly/assembler.cc assembly/disassembler.cc assembly/lexer.cc assembly/literal.cc
+          assembly/symbols.cc execution/executor.cc execution/interpreter.cc execution/outputs.cc
+          execution/replay_cache.cc format/builder.cc format/bytecode_format.cc
+          format/bytecode_reader.cc format/bytecode_writer.cc format/liveness.cc format/module.cc
+          format/program.cc format/verifier.cc
   DEPENDS shapevm_cpu shapevm_ir)

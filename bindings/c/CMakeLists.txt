@@ -4,7 +4,7 @@ target_include_directories(shapevm_header INTERFACE ${PROJECT_SOURCE_DIR}/includ
 # What vmc shares with the library.
 shapevm_library(shapevm_c_common
   SOURCES load.cc options.cc
-  DEPENDS shapevm_header shapevm_frontend shapevm_plan shapevm_vm)
+  DEPENDS shapevm_header shapevm_frontend shapevm_cuda shapevm_vm)
 
 add_library(shapevm SHARED
   boundary.cc dlpack.cc executor.cc kernel_op.cc kernels.cc module.cc runtime.cc tensor.cc

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "jit/gate.h"
+#include "jit/launch/gate.h"
 
 // One allocation, with the message behind it.
 struct svm_error {

@@ -7,8 +7,8 @@
 #include "bindings/c/boundary.h"
 #include "bindings/c/module.h"
 #include "bindings/c/runtime.h"
-#include "jit/fork.h"
-#include "ops/plan/runtime.h"
+#include "jit/driver/fork.h"
+#include "ops/cuda/runtime.h"
 
 namespace shapevm::c {
 namespace {

@@ -12,7 +12,7 @@
 #include "bindings/c/tensor.h"
 #include "ops/ir/device.h"
 #include "shapevm/shapevm.h"
-#include "vm/executor.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::c {
 

@@ -9,7 +9,7 @@
 #include "bindings/c/boundary.h"
 #include "bindings/c/executor.h"
 #include "bindings/c/kernels.h"
-#include "ops/plan/custom_op.h"
+#include "ops/cuda/custom_op.h"
 
 namespace shapevm::c {
 namespace {

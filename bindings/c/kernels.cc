@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "bindings/c/boundary.h"
 #include "bindings/c/options.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace shapevm::c {
 namespace {

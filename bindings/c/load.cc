@@ -10,8 +10,9 @@
 #include "base/file_copy.h"
 #include "base/status.h"
 #include "frontend/import.h"
-#include "vm/assembly.h"
-#include "vm/bytecode.h"
+#include "frontend/read/proto.h"
+#include "vm/assembly/assembly.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::c {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/file.h"
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 namespace shapevm::c {
 

@@ -6,8 +6,8 @@
 #include "bindings/c/load.h"
 #include "bindings/c/tensor.h"
 #include "ops/ir/host_tensor.h"
-#include "vm/assembly.h"
-#include "vm/bytecode.h"
+#include "vm/assembly/assembly.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::c {
 namespace {

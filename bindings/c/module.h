@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "shapevm/shapevm.h"
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 struct svm_module {
   std::shared_ptr<const shapevm::vm::Module> module;

@@ -11,7 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "vm/program.h"
+#include "vm/format/program.h"
 
 namespace shapevm::c {
 namespace {

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "ops/plan/runtime.h"
+#include "ops/cuda/runtime.h"
 #include "shapevm/shapevm.h"
 
 namespace shapevm::c {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "bindings/c/boundary.h"
-#include "frontend/import.h"
+#include "frontend/read/tensors.h"
 
 namespace shapevm::c {
 namespace {

@@ -10,10 +10,10 @@
 #include "absl/status/statusor.h"
 #include "base/log.h"
 #include "cache/cache.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
+#include "jit/compile/kernel_table.h"
 #include "jit/foreign/includes.h"
 #include "jit/foreign/retile.h"
-#include "jit/kernel_table.h"
 
 namespace shapevm::jit {
 

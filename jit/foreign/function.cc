@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_join.h"
 #include "base/status.h"
-#include "jit/context.h"
-#include "jit/launch_parts.h"
+#include "jit/driver/context.h"
+#include "jit/launch/launch_parts.h"
 
 namespace shapevm::jit {
 namespace {

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/status/statusor.h"
-#include "jit/driver.h"
-#include "jit/gate.h"
+#include "jit/driver/driver.h"
+#include "jit/launch/gate.h"
 
 namespace shapevm::jit {
 

@@ -7,7 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "base/math.h"
 #include "base/status.h"
-#include "jit/context.h"
+#include "jit/driver/context.h"
 
 namespace shapevm::jit {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 #include "jit/foreign/ptx.h"
-#include "jit/gate.h"
+#include "jit/launch/gate.h"
 
 namespace shapevm::jit {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 
 namespace shapevm::jit {
 

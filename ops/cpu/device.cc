@@ -30,7 +30,7 @@ class CpuDevice final : public Device {
   absl::Status BeginCall(std::optional<void*> /*stream*/) override { return absl::OkStatus(); }
   absl::Status Wait() override { return absl::OkStatus(); }
 
-  void Heed(const Interrupt& interrupt) override { interrupt_ = interrupt; }
+  void SetInterrupt(const Interrupt& interrupt) override { interrupt_ = interrupt; }
   absl::Status EndCall() override {
     interrupt_ = {};
     return absl::OkStatus();

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/fuse/expr.h"
+#include "ops/expr/expr.h"
 #include "ops/ir/region.h"
 
 namespace shapevm {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "ops/fuse/expr.h"
+#include "ops/expr/expr.h"
 #include "ops/ir/region.h"
 
 namespace shapevm {
@@ -94,7 +94,7 @@ struct Matmul {
   ExprId b;
 
   // If set, the stores see half as many columns, and Result(1) and Result(2) for each pair of them.
-  bool has_twins = false;
+  bool has_column_pairs = false;
 };
 
 // Result(0) at (batch, row, inner) sums q at (batch, row, depth) times k at (batch, depth, inner),

@@ -17,7 +17,7 @@ View LayoutOf(const Node& node, const std::vector<View>& layouts, const Boundary
     return {node.shape, boundary.inputs[input->index].strides};
   }
   if (node.Is<primitive::Literal, primitive::Iota, primitive::Scatter, primitive::Matmul,
-              primitive::Copy, primitive::Twin, primitive::Scores, primitive::Attend>()) {
+              primitive::Copy, primitive::Deinterleave, primitive::Scores, primitive::Attend>()) {
     return View::Contiguous(node.shape);
   }
   const View* source = &layouts[node.operands[0]];

@@ -30,8 +30,8 @@ class Placer {
       for (const NodeId operand : node.operands) {
         place.site = std::max(place.site, places_[operand].site);
       }
-      if (node.Is<primitive::Twin>()) {
-        place.home = JoinAsTwin(id, sites_[place.site]);
+      if (node.Is<primitive::Deinterleave>()) {
+        place.home = JoinDeinterleave(id, sites_[place.site]);
       } else if (node.Is<primitive::Attend>()) {
         place.home = CloseAttention(id, sites_[place.site]);
       } else if (IsAnchor(node)) {
@@ -96,9 +96,9 @@ class Placer {
     return Matrices(site.group.exprs, node.shape, Variable::kRow, Variable::kColumn);
   }
 
-  ExprIds JoinAsTwin(NodeId id, Site& site) const {
+  ExprIds JoinDeinterleave(NodeId id, Site& site) const {
     site.anchors.push_back({id});
-    std::get<family::Matmul>(site.group.operation).has_twins = true;
+    std::get<family::Matmul>(site.group.operation).has_column_pairs = true;
     return Matrices(site.group.exprs, region_.node(id).shape, Variable::kRow, Variable::kColumn);
   }
 
@@ -165,7 +165,7 @@ class Placer {
       std::optional<ExprIds> read =
           places_[source].site == number ? places_[source].home : std::nullopt;
       if (!read) read = ElementCoordinates(site, shape);
-      if (!read || !IsAtHand(source, *read, number) ||
+      if (!read || !IsComputable(source, *read, number) ||
           !ReducesColumns(site.group.exprs, *program, *reduce, shape, *read)) {
         return std::nullopt;
       }
@@ -227,17 +227,17 @@ class Placer {
       if (!at && places_[operand].site == site) at = places_[operand].home;
     }
     if (!at) at = ElementCoordinates(sites_[site], node.shape);
-    const auto at_hand = [&](NodeId operand) { return IsAtHand(operand, *at, site); };
-    return at && std::ranges::all_of(node.operands, at_hand) ? at : std::nullopt;
+    const auto is_computable = [&](NodeId operand) { return IsComputable(operand, *at, site); };
+    return at && std::ranges::all_of(node.operands, is_computable) ? at : std::nullopt;
   }
 
-  bool IsAtHand(NodeId id, const ExprIds& at, int site) {
+  bool IsComputable(NodeId id, const ExprIds& at, int site) {
     int steps = kMaxDetour;
-    return IsAtHand(id, at, site, steps);
+    return IsComputable(id, at, site, steps);
   }
 
   // Whether the thread at the site's own variables can compute the node at `at`.
-  bool IsAtHand(NodeId id, const ExprIds& at, int site, int& steps) {
+  bool IsComputable(NodeId id, const ExprIds& at, int site, int& steps) {
     const Node& node = region_.node(id);
     if (places_[id].site < site) return true;
     if (places_[id].home) return *places_[id].home == at;
@@ -245,10 +245,12 @@ class Placer {
     if (IsView(node)) {
       const ExprIds from = OperandCoordinates(sites_[site].group.exprs, node,
                                               region_.node(node.operands[0]).shape, at);
-      return IsAtHand(node.operands[0], from, site, steps);
+      return IsComputable(node.operands[0], from, site, steps);
     }
-    const auto at_hand = [&](NodeId operand) { return IsAtHand(operand, at, site, steps); };
-    return node.Is<primitive::Elementwise>() && std::ranges::all_of(node.operands, at_hand);
+    const auto is_computable = [&](NodeId operand) {
+      return IsComputable(operand, at, site, steps);
+    };
+    return node.Is<primitive::Elementwise>() && std::ranges::all_of(node.operands, is_computable);
   }
 
   const Region& region_;
@@ -260,8 +262,9 @@ class Placer {
 }  // namespace
 
 bool IsAnchor(const Node& node) {
-  return node.Is<primitive::Reduce, primitive::Scan, primitive::TopK, primitive::Scatter,
-                 primitive::Matmul, primitive::Twin, primitive::Scores, primitive::Attend>();
+  return node
+      .Is<primitive::Reduce, primitive::Scan, primitive::TopK, primitive::Scatter,
+          primitive::Matmul, primitive::Deinterleave, primitive::Scores, primitive::Attend>();
 }
 
 Placement PlaceNodes(const Region& region, const std::vector<View>& layouts) {

@@ -43,7 +43,7 @@ class Signer {
             [&](const family::Scatter& scatter) {
               Add(scatter.combiner, scatter.unique, Ordinal(scatter.slot));
             },
-            [&](const family::Matmul& matmul) { Add(matmul.has_twins); },
+            [&](const family::Matmul& matmul) { Add(matmul.has_column_pairs); },
             [&](const family::Attention& attention) { Add(attention.depth, attention.guard); },
         },
         group_.operation);

@@ -49,7 +49,7 @@ class Device {
 
   // Until EndCall, a device that works on the caller's thread checks this between its steps. An
   // output that is tied to an input is then still unwritten.
-  virtual void Heed(const Interrupt& /*interrupt*/) {}
+  virtual void SetInterrupt(const Interrupt& /*interrupt*/) {}
 
   // Says which function the next regions come from, so that a device can tell when its shapes vary.
   virtual void EnterFunction(int /*function*/) {}

@@ -93,7 +93,7 @@ class Recorder {
                                                absl::Span<const Value> operands, int result_count);
 
   // Until Reset, Record checks this now and then, which stops a rule with a long loop.
-  void Heed(const Interrupt& interrupt) { interrupt_ = interrupt; }
+  void SetInterrupt(const Interrupt& interrupt) { interrupt_ = interrupt; }
 
   // Flushes just before the next node for the device is recorded, if there is one.
   void Cut() { cut_ = true; }

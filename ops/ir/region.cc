@@ -30,7 +30,7 @@ size_t HashParameters(const Primitive& primitive) {
           [](const Scan& p) { return HashWords(p.combiner, p.axis, p.exclusive, p.reverse); },
           [](const TopK& p) { return HashWords(p.axis, p.largest); },
           [](const Scatter& p) { return HashWords(p.combiner, p.unique); },
-          [](const Twin& p) { return HashWords(p.parity); },
+          [](const Deinterleave& p) { return HashWords(p.parity); },
           [](const Scores& p) { return HashWords(p.attention); },
           [](const Attend& p) { return HashWords(p.guard); },
           []<typename P>(const P&) {
@@ -86,7 +86,9 @@ struct Speller {
   }
   Spelling operator()(const primitive::Matmul& /*p*/) { return {"matmul"}; }
   Spelling operator()(const primitive::Copy& /*p*/) { return {"copy"}; }
-  Spelling operator()(const primitive::Twin& p) { return {"twin", StrCat(" parity=", p.parity)}; }
+  Spelling operator()(const primitive::Deinterleave& p) {
+    return {"twin", StrCat(" parity=", p.parity)};
+  }
   Spelling operator()(const primitive::Scores& p) {
     return {"scores", StrCat(" attention=", p.attention)};
   }

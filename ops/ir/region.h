@@ -127,9 +127,9 @@ struct Copy {
 };
 
 // (a Matmul that nothing but its two twins reads): its even columns, or its odd ones.
-struct Twin {
+struct Deinterleave {
   int parity;
-  bool operator==(const Twin&) const = default;
+  bool operator==(const Deinterleave&) const = default;
 };
 
 // (q, k): their matrix product in f32, which only elementwise work on the way to an Attend reads.
@@ -152,7 +152,7 @@ using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Iota, primitive::Elementwise,
                  primitive::Restride, primitive::Reshape, primitive::Pad, primitive::Concat,
                  primitive::Gather, primitive::Reduce, primitive::Scan, primitive::TopK,
-                 primitive::Scatter, primitive::Matmul, primitive::Copy, primitive::Twin,
+                 primitive::Scatter, primitive::Matmul, primitive::Copy, primitive::Deinterleave,
                  primitive::Scores, primitive::Attend>;
 
 // A position in Region::nodes().

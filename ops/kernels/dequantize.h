@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/fuse/expr.h"
+#include "ops/expr/expr.h"
 
 namespace shapevm {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "jit/target.h"
+#include "jit/driver/target.h"
 #include "ops/fuse/group.h"
 #include "ops/fuse/precision.h"
 #include "ops/kernels/kernel.h"

@@ -1,7 +1,7 @@
 // The skeletons' source, which the build embeds.
 #pragma once
 
-#include "jit/source.h"
+#include "jit/compile/source.h"
 
 namespace shapevm {
 

@@ -136,7 +136,7 @@ class Delivery {
   Barrier barrier_;
 };
 
-// As jit/tensor_map.h encodes it. Coordinates come fastest first.
+// As jit/driver/tensor_map.h encodes it. Coordinates come fastest first.
 class alignas(64) TensorMap {
  public:
   DEVICE void Prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }

@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "jit/gate.h"
-#include "jit/source.h"
-#include "jit/tensor_map.h"
+#include "jit/compile/source.h"
+#include "jit/driver/tensor_map.h"
+#include "jit/launch/gate.h"
 #include "ops/kernels/work.h"
 
 namespace shapevm {
@@ -53,10 +53,10 @@ struct Kernel {
   std::vector<Size> sizes;
   std::vector<TensorMap> tensor_maps;
   bool wide_index = false;
-  bool starts_early = false;  // Whether the skeleton itself calls FollowPredecessor.
-  int blocks_per_sm = 0;      // That its registers must leave room for, or 0 for any.
-  std::optional<Unit> unit;   // Of a matrix product.
-  jit::Geometry geometry;     // But for argument_bytes.
+  bool allows_pdl = false;   // Whether the skeleton itself calls FollowPredecessor.
+  int blocks_per_sm = 0;     // That its registers must leave room for, or 0 for any.
+  std::optional<Unit> unit;  // Of a matrix product.
+  jit::Geometry geometry;    // But for argument_bytes.
 
   // Turns sizes into arguments, as far as `max_argument_bytes` allows.
   void Generalize(int64_t max_argument_bytes);

@@ -6,7 +6,7 @@
 
 constexpr int kWarpSize = 32;
 
-// The logical blocks that one launch covers, as jit/gate.h folds them.
+// The logical blocks that one launch covers, as jit/launch/gate.h folds them.
 struct Window {
   u64 first;
   u64 end;

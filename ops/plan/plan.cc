@@ -26,12 +26,12 @@ jit::Target Nominal(jit::Target target) {
 class Planner {
  public:
   Planner(const Stage& stage, const jit::Target& card, const jit::Target& target,
-          const PlanOptions& options, const IsAtHand& is_at_hand)
+          const PlanOptions& options, const IsCompiled& is_compiled)
       : stage_(stage),
         nominal_(Nominal(card)),
         target_(target),
         options_(options),
-        is_at_hand_(is_at_hand),
+        is_compiled_(is_compiled),
         schedule_(Fuse(stage.region, stage.boundary)) {}
 
   absl::StatusOr<Plan> Run() && {
@@ -123,8 +123,8 @@ class Planner {
     };
     bool general = options_.form == KernelForm::kGeneral;
     jit::KernelSource source = take(general);
-    if (is_at_hand_ && !is_at_hand_(source)) {
-      if (is_at_hand_(take(!general))) general = !general;
+    if (is_compiled_ && !is_compiled_(source)) {
+      if (is_compiled_(take(!general))) general = !general;
       source = take(general);
     }
     plan_.is_exact &= !general;
@@ -170,7 +170,7 @@ class Planner {
   const jit::Target nominal_;
   const jit::Target& target_;
   const PlanOptions& options_;
-  const IsAtHand& is_at_hand_;
+  const IsCompiled& is_compiled_;
   Schedule schedule_;
   Plan plan_;
   std::vector<std::vector<int>> slots_;  // Of each launch's pointers.
@@ -196,9 +196,9 @@ Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Ta
 }
 
 absl::StatusOr<Plan> PlanStage(const Stage& stage, const jit::Target& card,
-                               const PlanOptions& options, const IsAtHand& is_at_hand) {
+                               const PlanOptions& options, const IsCompiled& is_compiled) {
   ASSIGN_OR_RETURN(const jit::Target target, jit::LowerLimits(card, options.limits));
-  return Planner(stage, card, target, options, is_at_hand).Run();
+  return Planner(stage, card, target, options, is_compiled).Run();
 }
 
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,

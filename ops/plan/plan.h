@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "jit/gate.h"
-#include "jit/source.h"
+#include "jit/compile/source.h"
+#include "jit/launch/gate.h"
 #include "ops/fuse/constants.h"
 #include "ops/ir/tensor.h"
 #include "ops/kernels/kernel.h"
@@ -59,12 +59,12 @@ Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Ta
                    Precision precision);
 
 // Whether a kernel needs no compile.
-using IsAtHand = std::function<bool(const jit::KernelSource&)>;
+using IsCompiled = std::function<bool(const jit::KernelSource&)>;
 
 // `card` is the target before the options lower its limits. Kernels are exact unless the options
 // say general, but one that is not at hand takes the other form if that is.
 absl::StatusOr<Plan> PlanStage(const Stage& stage, const jit::Target& card,
-                               const PlanOptions& options, const IsAtHand& is_at_hand = {});
+                               const PlanOptions& options, const IsCompiled& is_compiled = {});
 
 // Both steps, for every stage.
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,

@@ -1,5 +1,5 @@
 // What only a GPU has: streams, kernels, limits and the options that reach them.
-#include "jit/stream.h"
+#include "jit/launch/stream.h"
 #include "tests/bindings/fixture.h"
 #include "tests/emulator/control.h"
 

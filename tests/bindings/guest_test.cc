@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "bindings/c/dlpack.h"
-#include "jit/memory.h"
-#include "jit/stream.h"
+#include "jit/driver/memory.h"
+#include "jit/launch/stream.h"
 #include "tests/bindings/fixture.h"
 #include "tests/emulator/control.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <thread>
 
-#include "jit/stream.h"
+#include "jit/launch/stream.h"
 #include "tests/bindings/fixture.h"
 
 namespace shapevm::test {

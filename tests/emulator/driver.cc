@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "absl/strings/match.h"
-#include "jit/driver.h"
+#include "jit/driver/driver.h"
 #include "tests/emulator/api.h"
 #include "tests/emulator/calls.h"
 

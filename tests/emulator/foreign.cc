@@ -5,9 +5,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
+#include "jit/compile/nvrtc.h"
 #include "jit/foreign/ptx.h"
-#include "jit/nvrtc.h"
 #include "tests/emulator/settings.h"
 
 namespace shapevm::emulator {

@@ -13,7 +13,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "jit/driver.h"
+#include "jit/driver/driver.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/emulator/control.h"
 #include "tests/faults/workload.h"

@@ -1,13 +1,13 @@
 // Keeps the reference page in step with the table of operators.
 
-#include "frontend/operators.h"
+#include "frontend/lower/operators.h"
 
 #include <cstdlib>
 #include <string>
 #include <utility>
 
 #include "base/file.h"
-#include "frontend/import.h"
+#include "frontend/lower/operators.h"
 #include "gtest/gtest.h"
 #include "ops/ir/op_table.h"
 

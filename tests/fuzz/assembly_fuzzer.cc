@@ -9,7 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "tests/fuzz/bounded_run.h"
 #include "tests/fuzz/fuzzer.h"
-#include "vm/assembly.h"
+#include "vm/assembly/assembly.h"
 
 namespace shapevm::fuzz {
 namespace {

@@ -11,9 +11,9 @@
 #include "ops/cpu/host_tensor.h"
 #include "ops/plan/plan.h"
 #include "tests/fuzz/fuzzer.h"
-#include "vm/assembly.h"
-#include "vm/bytecode.h"
-#include "vm/executor.h"
+#include "vm/assembly/assembly.h"
+#include "vm/execution/executor.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::fuzz {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 namespace shapevm::fuzz {
 

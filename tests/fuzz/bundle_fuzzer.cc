@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "jit/bundle.h"
-#include "jit/bundle_format.h"
+#include "jit/compile/bundle.h"
+#include "jit/compile/bundle_format.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/plan/dry_run.h"
 #include "tests/fuzz/fuzzer.h"
-#include "vm/assembly.h"
-#include "vm/executor.h"
+#include "vm/assembly/assembly.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::fuzz {
 namespace {

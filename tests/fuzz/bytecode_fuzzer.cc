@@ -6,7 +6,7 @@
 #include "tests/fuzz/bounded_run.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/vm/sections.h"
-#include "vm/bytecode.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::fuzz {
 

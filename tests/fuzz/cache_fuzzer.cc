@@ -11,8 +11,8 @@
 #include "cache/cache.h"
 #include "cache/digest.h"
 #include "cache/entry.h"
-#include "jit/cubin_store.h"
-#include "jit/elf.h"
+#include "jit/compile/cubin_store.h"
+#include "jit/compile/elf.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace shapevm::fuzz {

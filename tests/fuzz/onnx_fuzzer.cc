@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frontend/import.h"
+#include "frontend/read/tensors.h"
 #include "tests/fuzz/bounded_run.h"
 #include "tests/fuzz/fuzzer.h"
 

@@ -1,11 +1,11 @@
 // The target that a bundle records, which the planner then relies on.
 
-#include "jit/bundle.h"
+#include "jit/compile/bundle.h"
 
 #include <string>
 
 #include "base/status.h"
-#include "jit/bundle_writer.h"
+#include "jit/compile/bundle_writer.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/support.h"
 

@@ -1,6 +1,6 @@
 // Finding the real NVRTC and compiling with it, with no driver.
 
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 
 #include <dlfcn.h>
 #include <elf.h>
@@ -8,8 +8,8 @@
 #include <set>
 
 #include "absl/strings/escaping.h"
-#include "jit/elf.h"
-#include "jit/nvrtc.h"
+#include "jit/compile/elf.h"
+#include "jit/compile/nvrtc.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/support.h"
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "jit/kernel.h"
-#include "jit/source.h"
+#include "jit/compile/source.h"
+#include "jit/launch/kernel.h"
 
 namespace shapevm::jit {
 

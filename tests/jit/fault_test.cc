@@ -3,9 +3,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "jit/graph.h"
-#include "jit/kernel_table.h"
-#include "jit/memory.h"
+#include "jit/compile/kernel_table.h"
+#include "jit/driver/memory.h"
+#include "jit/launch/graph.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/emulator/control.h"
 #include "tests/jit/digit_kernel.h"

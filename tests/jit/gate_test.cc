@@ -1,12 +1,12 @@
 // Targets, and what the launch gate makes of geometries.
 
-#include "jit/gate.h"
+#include "jit/launch/gate.h"
 
 #include <algorithm>
 #include <random>
 #include <type_traits>
 
-#include "jit/kernel.h"
+#include "jit/launch/kernel.h"
 #include "tests/jit/support.h"
 
 namespace shapevm::jit {

@@ -1,12 +1,12 @@
 // Where the kernel table finds kernels, and what it reports.
 
-#include "jit/kernel_table.h"
+#include "jit/compile/kernel_table.h"
 
 #include <thread>
 
-#include "jit/bundle_writer.h"
-#include "jit/compiler.h"
-#include "jit/precompiler.h"
+#include "jit/compile/bundle_writer.h"
+#include "jit/compile/compiler.h"
+#include "jit/compile/precompiler.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/digit_kernel.h"
 #include "tests/jit/support.h"
@@ -135,13 +135,13 @@ TEST_F(KernelTableTest, AnUnusableCacheWarnsOnce) {
 
 TEST_F(KernelTableTest, BackgroundCompilesAreCountedApart) {
   KernelTable table = NewTable();
-  EXPECT_FALSE(table.IsAtHand(DigitKernel()));
+  EXPECT_FALSE(table.IsCompiled(DigitKernel()));
   const auto kernels = table.Resolve({DigitKernel(), DigitKernel()}, Urgency::kBackground).value();
   EXPECT_EQ(table.Resolve({DigitKernel()}).value()[0], kernels[1]);
   EXPECT_EQ(table.stats().compiled_in_background, 1);
   EXPECT_EQ(table.stats().compiled, 0);
   EXPECT_EQ(table.stats().compile_ms, 0);
-  EXPECT_TRUE(NewTable().IsAtHand(DigitKernel()));
+  EXPECT_TRUE(NewTable().IsCompiled(DigitKernel()));
 }
 
 TEST_F(KernelTableTest, LetsGoOfTheLeastRecentlyUsed) {
@@ -176,7 +176,7 @@ TEST_F(KernelTableTest, AKernelThatFailsSparesItsBatchWhichLoadsOnce) {
   const auto kernels = table.Resolve({sources[0], sources[1], sources[3]}).value();
   EXPECT_EQ(kernels[0]->cubin(), kernels[1]->cubin());
   EXPECT_NE(kernels[0]->cubin(), kernels[2]->cubin());
-  EXPECT_FALSE(table.IsAtHand(sources[2]));
+  EXPECT_FALSE(table.IsCompiled(sources[2]));
   EXPECT_THAT(table.Resolve({sources[2]}),
               FailsWith(absl::StatusCode::kUnavailable, "is not in bundle"));
 }

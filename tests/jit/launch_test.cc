@@ -1,9 +1,9 @@
 // Launches and graphs on a device.
 
-#include "jit/graph.h"
-#include "jit/kernel_table.h"
-#include "jit/memory.h"
-#include "jit/stream.h"
+#include "jit/compile/kernel_table.h"
+#include "jit/driver/memory.h"
+#include "jit/launch/graph.h"
+#include "jit/launch/stream.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/digit_kernel.h"
 #include "tests/jit/support.h"
@@ -56,7 +56,7 @@ class LaunchTest : public DeviceTest {
 
 TEST_F(LaunchTest, EveryBlockRunsOnceHoweverTheGridIsTiled) {
   ASSERT_OK(stream_->Launch(Cleared(), Digit(1).bytes()));
-  ASSERT_OK(stream_->Launch(Cleared(kTinyGrid), Digit(2).bytes(), Start::kEarly));
+  ASSERT_OK(stream_->Launch(Cleared(kTinyGrid), Digit(2).bytes(), Start::kProgrammatic));
   ASSERT_OK(stream_->Launch(Cleared({Dim3{1, 1, 1}}), Digit(3).bytes()));
   ASSERT_OK(stream_->Launch(Cleared({}, {.grid = {0, 1, 1}}), Digit(4).bytes()));
   ExpectCells(123);
@@ -90,9 +90,9 @@ TEST_F(LaunchTest, AGraphRunsItsStepsInOrderAndTakesNewArguments) {
   const ClearedKernel whole = Cleared();
   const ClearedKernel split = Cleared(kTinyGrid);
   const ClearedKernel empty = Cleared({}, {.grid = {0, 1, 1}});
-  Graph graph = Graph::Create(context_, {{&whole, Digit(1).bytes(), Start::kEarly},
+  Graph graph = Graph::Create(context_, {{&whole, Digit(1).bytes(), Start::kProgrammatic},
                                          {&empty, Digit(9).bytes()},
-                                         {&split, Digit(2).bytes(), Start::kEarly},
+                                         {&split, Digit(2).bytes(), Start::kProgrammatic},
                                          {&whole, Digit(3).bytes()}})
                     .value();
   ASSERT_OK(graph.Launch(*stream_));
@@ -113,7 +113,7 @@ TEST_F(LaunchTest, ClustersSurviveSplittingGraphsAndUpdates) {
   const ClearedKernel pairs = Cleared(kTinyGrid, {.grid = {2, 101, 1}, .cluster = 2});
   ASSERT_OK(stream_->Launch(pairs, Digit(1).bytes()));
   Graph graph = Graph::Create(context_, {{&pairs, Digit(2).bytes()},
-                                         {&pairs, Digit(3).bytes(), Start::kEarly}})
+                                         {&pairs, Digit(3).bytes(), Start::kProgrammatic}})
                     .value();
   ASSERT_OK(graph.Launch(*stream_));
   ASSERT_OK(graph.Update(1, Digit(4).bytes()));

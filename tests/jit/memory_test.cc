@@ -1,10 +1,10 @@
 // Device memory, copies and the pool.
 
-#include "jit/memory.h"
+#include "jit/driver/memory.h"
 
 #include <thread>
 
-#include "jit/stream.h"
+#include "jit/launch/stream.h"
 #include "tests/jit/support.h"
 
 namespace shapevm::jit {

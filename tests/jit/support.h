@@ -6,7 +6,7 @@
 #include <memory>
 #include <string>
 
-#include "jit/context.h"
+#include "jit/driver/context.h"
 
 #define ASSERT_OK(expression) ASSERT_EQ((expression), absl::OkStatus())
 

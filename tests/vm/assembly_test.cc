@@ -3,9 +3,9 @@
 
 #include "absl/strings/str_replace.h"
 #include "tests/vm/support.h"
-#include "vm/builder.h"
-#include "vm/bytecode.h"
-#include "vm/literal.h"
+#include "vm/assembly/literal.h"
+#include "vm/format/builder.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::vm {
 namespace {

@@ -1,10 +1,10 @@
 // The bytecode format: what it keeps, and what it refuses.
-#include "vm/bytecode.h"
+#include "vm/format/bytecode.h"
 
 #include "tests/vm/sections.h"
 #include "tests/vm/support.h"
-#include "vm/builder.h"
-#include "vm/bytecode_format.h"
+#include "vm/format/builder.h"
+#include "vm/format/bytecode_format.h"
 
 namespace shapevm::vm {
 namespace {

@@ -1,7 +1,7 @@
 // Runs the assembly in examples/ on the CPU, as text and through bytecode.
 #include "base/file.h"
 #include "tests/vm/support.h"
-#include "vm/bytecode.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::vm {
 namespace {

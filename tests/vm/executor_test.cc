@@ -1,6 +1,6 @@
 // The executor's checks, where it puts outputs, when it waits, and its warm path.
 #include "tests/vm/support.h"
-#include "vm/replay_cache.h"
+#include "vm/execution/replay_cache.h"
 
 namespace shapevm::vm {
 namespace {

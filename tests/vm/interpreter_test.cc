@@ -1,5 +1,5 @@
 // Calls, branches and loops, and where they cut regions.
-#include "vm/interpreter.h"
+#include "vm/execution/interpreter.h"
 
 #include <thread>
 

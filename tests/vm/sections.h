@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/string_view.h"
-#include "vm/bytecode_format.h"
+#include "vm/format/bytecode_format.h"
 
 namespace shapevm::vm {
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "vm/literal.h"
+#include "vm/assembly/literal.h"
 
 namespace shapevm::vm {
 namespace {

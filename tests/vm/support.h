@@ -11,8 +11,8 @@
 
 #include "ops/cpu/device.h"
 #include "ops/cpu/host_tensor.h"
-#include "vm/assembly.h"
-#include "vm/executor.h"
+#include "vm/assembly/assembly.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::vm {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "tests/vm/support.h"
-#include "vm/builder.h"
+#include "vm/format/builder.h"
 
 namespace shapevm::vm {
 namespace {

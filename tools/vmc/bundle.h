@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "jit/target.h"
+#include "jit/driver/target.h"
 #include "tools/model_flags.h"
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 namespace shapevm::tools {
 

@@ -5,7 +5,7 @@
 #include "base/math.h"
 #include "base/status.h"
 #include "ops/plan/arena.h"
-#include "vm/executor.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::tools {
 namespace {

@@ -10,8 +10,8 @@
 #include "ops/ir/device.h"
 #include "tools/names.h"
 #include "tools/shapes.h"
-#include "vm/call.h"
-#include "vm/module.h"
+#include "vm/execution/call.h"
+#include "vm/format/module.h"
 
 namespace shapevm::tools {
 

@@ -8,8 +8,8 @@
 #include "tools/model_flags.h"
 #include "tools/vmc/bundle.h"
 #include "tools/vmc/plan.h"
-#include "vm/assembly.h"
-#include "vm/bytecode.h"
+#include "vm/assembly/assembly.h"
+#include "vm/format/bytecode.h"
 
 namespace shapevm::tools {
 namespace {

@@ -9,7 +9,7 @@
 #include "absl/types/span.h"
 #include "ops/plan/dry_run.h"
 #include "tools/model_flags.h"
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 namespace shapevm::tools {
 

@@ -8,7 +8,7 @@
 #include "absl/types/span.h"
 #include "tools/model_flags.h"
 #include "tools/names.h"
-#include "vm/module.h"
+#include "vm/format/module.h"
 
 namespace shapevm::tools {
 

@@ -58,7 +58,7 @@ class SiblingMerger {
     for (int i = 0; i < 2; ++i) {
       editor_.Replace(
           pair[i],
-          editor_.Add({primitive::Twin{i}, product.dtype, editor_[pair[i]].shape, {both}}));
+          editor_.Add({primitive::Deinterleave{i}, product.dtype, editor_[pair[i]].shape, {both}}));
     }
   }
 

@@ -122,11 +122,11 @@ Node Untwin(Editor& editor, const Node& twin) {
   Node matmul = editor[twin.operands[0]];
   const Node& weights = editor[matmul.operands[1]];
   matmul.shape = twin.shape;
-  matmul.operands[1] =
-      editor.Add({primitive::Restride{{0, twin.As<primitive::Twin>()->parity}, {0, 1}, {1, 2}},
-                  weights.dtype,
-                  {weights.shape[0], twin.shape[1]},
-                  {matmul.operands[1]}});
+  matmul.operands[1] = editor.Add(
+      {primitive::Restride{{0, twin.As<primitive::Deinterleave>()->parity}, {0, 1}, {1, 2}},
+       weights.dtype,
+       {weights.shape[0], twin.shape[1]},
+       {matmul.operands[1]}});
   return matmul;
 }
 
@@ -147,7 +147,7 @@ void LowerThinMatmuls(Editor& editor, const Region& region, const Boundary& boun
   };
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     const Node& node = editor[id];
-    if (node.Is<primitive::Twin>() && IsThin(editor, editor[node.operands[0]])) {
+    if (node.Is<primitive::Deinterleave>() && IsThin(editor, editor[node.operands[0]])) {
       editor.Replace(id, AsRowProgram(editor, Untwin(editor, node)));
     } else if (node.Is<primitive::Matmul>() && IsThin(editor, node) && !has_own_kernel(node)) {
       editor.Replace(id, AsRowProgram(editor, node));

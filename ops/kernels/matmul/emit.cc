@@ -78,7 +78,7 @@ Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) 
   kernel.unit = UnitOf(tiling.core, product.a.type);
   if (tiling.core == Core::kWgmma) {
     kernel.geometry.cluster = tiling.splits;
-    kernel.starts_early = true;
+    kernel.allows_pdl = true;
   }
   return kernel;
 }
@@ -108,7 +108,7 @@ std::vector<Kernel> GenerateAsStated(const Job& job) {
 std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul) {
   const bool along_rows =
       Accesses(job, {}, job.group.stores).Prefers(kRow, matmul.rows, kColumn, matmul.columns);
-  if (matmul.has_twins || !along_rows) return GenerateAsStated(job);
+  if (matmul.has_column_pairs || !along_rows) return GenerateAsStated(job);
   const Group transposed = Transposed(job.group);
   return GenerateAsStated(job.For(transposed));
 }

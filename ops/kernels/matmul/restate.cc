@@ -50,7 +50,7 @@ SplitMatmul SplitInnerAxis(const Job& job, int splits) {
   }
 
   ExprPool& exprs = split.join.exprs;
-  const int sums = whole.has_twins ? 2 : 1;
+  const int sums = whole.has_column_pairs ? 2 : 1;
   const Shape stored = {whole.batches, whole.rows, whole.columns / sums};
   family::Reduce program{ElementCount(stored), splits};
   absl::flat_hash_map<Variable, ExprId> joined = ElementOfRow(exprs, stored);
@@ -60,7 +60,7 @@ SplitMatmul SplitInnerAxis(const Job& job, int splits) {
         {splits, program.rows, sums});
     program.reductions.push_back(
         {Combiner::kSum, exprs.Load(scratch, type, index, exprs.Bool(true))});
-    if (whole.has_twins) joined[Result(1 + i)] = exprs.Value(Result(i), type);
+    if (whole.has_column_pairs) joined[Result(1 + i)] = exprs.Value(Result(i), type);
   }
   split.join.operation = std::move(program);
   split.join.SubstituteInStores(joined);

@@ -68,7 +68,7 @@ std::optional<Kernel> GenerateSkinny(const Job& job, const Product& product) {
 
   Kernel kernel = std::move(emitter).Finish(blocks, warps * kWarpSize, warps * warp_bytes);
   kernel.unit = UnitOf(on_tensor_cores ? Core::kMma : Core::kScalar, type);
-  kernel.starts_early = true;
+  kernel.allows_pdl = true;
   return kernel;
 }
 

@@ -78,9 +78,9 @@ void Product::DeclareTiles(Emitter& emitter, int64_t rows, int64_t columns, int6
 }
 
 Stores Product::Results(const Job& job) const {
-  const int sums = sizes.has_twins ? 2 : 1;
+  const int sums = sizes.has_column_pairs ? 2 : 1;
   return {job.group.stores, ComputeType(a.type), sizes.columns / sums, sums,
-          sizes.has_twins ? 1 : 0};
+          sizes.has_column_pairs ? 1 : 0};
 }
 
 int64_t MatmulTiling::Tiles(const family::Matmul& matmul) const {

@@ -100,13 +100,13 @@ class WarpgroupMatmul {
   // Producing.
 
   template <typename Operand>
-  static constexpr bool kStartsEarly = (Operand::kFeed == Feed::kTensorMap) && Operand::kIsConstant;
+  static constexpr bool kAllowsPdl = (Operand::kFeed == Feed::kTensorMap) && Operand::kIsConstant;
 
   // Weights need not wait for the previous kernel. They fill the ring once, and no more: a prefetch
   // of the rest into L2 holds up the copies behind it.
   template <typename Operand, typename Panel>
   DEVICE void StartEarly(Panel Stage::*panel, Index batch, Index outer) const {
-    if constexpr (kStartsEarly<Operand>) {
+    if constexpr (kAllowsPdl<Operand>) {
       const int stages = Leads() ? Min<Index>(kStages, end_step_ - first_step_) : 0;
 #pragma unroll 1
       for (int stage = 0; stage < stages; ++stage) {
@@ -120,7 +120,7 @@ class WarpgroupMatmul {
   DEVICE void Supply(Panel& panel, Barrier& filled, const Corner& corner, bool is_early) const {
     if constexpr (Operand::kFeed != Feed::kTensorMap) {
       panel.template Fill<kWarpgroupSize>(kernel_, corner);
-    } else if (Leads() && !(kStartsEarly<Operand> && is_early)) {
+    } else if (Leads() && !(kAllowsPdl<Operand> && is_early)) {
       RequestPanel<Operand>(kernel_, panel, filled, corner);
     }
   }

@@ -94,7 +94,7 @@ Kernel Emit(const Job& job, const family::Reduce& program, const ReduceTiling& t
 
   Kernel kernel = std::move(emitter).Finish(row_blocks * parts, tiling.team.threads,
                                             tiling.SharedBytes(reductions));
-  kernel.starts_early = true;
+  kernel.allows_pdl = true;
   if (tiling.in_cluster) {
     kernel.geometry.cluster = tiling.parts;
     kernel.blocks_per_sm = 1024 / tiling.team.threads;

@@ -2,7 +2,7 @@
 #include "tests/emulator/tests/fixture.h"
 
 #include "absl/strings/str_cat.h"
-#include "jit/nvrtc.h"
+#include "jit/compile/nvrtc.h"
 #include "tests/emulator/control.h"
 #include "tests/emulator/tests/kernel_headers.h"
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "jit/driver.h"
+#include "jit/driver/driver.h"
 
 namespace shapevm::emulator {
 

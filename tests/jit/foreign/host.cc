@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "jit/context.h"
+#include "jit/driver/context.h"
 
 namespace shapevm::test {
 

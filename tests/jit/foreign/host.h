@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "jit/driver.h"
+#include "jit/driver/driver.h"
 #include "shapevm/shapevm.h"
 #include "tests/bindings/fixture.h"
 #include "tests/cache/temporary_folder.h"

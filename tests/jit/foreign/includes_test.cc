@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "jit/nvrtc.h"
+#include "jit/compile/nvrtc.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/jit/support.h"
 

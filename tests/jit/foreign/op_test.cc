@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "jit/context.h"
+#include "jit/driver/context.h"
 #include "tests/jit/foreign/host.h"
 
 namespace shapevm::test {

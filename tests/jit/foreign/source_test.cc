@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 #include "tests/emulator/control.h"
 #include "tests/jit/foreign/host.h"
 

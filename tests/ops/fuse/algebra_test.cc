@@ -5,7 +5,7 @@
 
 #include "base/math.h"
 #include "gtest/gtest.h"
-#include "ops/fuse/expr.h"
+#include "ops/expr/expr.h"
 #include "tests/ops/property/seeds.h"
 #include "tests/ops/support/tensors.h"
 

@@ -10,7 +10,7 @@
 #include "base/parallel.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 #include "tests/ops/support/planning.h"
 #include "tests/ops/support/snippet.h"
 

@@ -4,13 +4,13 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
+#include "ops/cuda/plan_cache.h"
 #include "ops/ir/host_tensor.h"
-#include "ops/plan/plan_cache.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/emulator/control.h"
 #include "tests/ops/support/gpu_check.h"
-#include "vm/assembly.h"
-#include "vm/executor.h"
+#include "vm/assembly/assembly.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::test {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <vector>
 
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 #include "ops/plan/arena.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/emulator/control.h"

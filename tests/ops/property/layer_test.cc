@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "jit/context.h"
+#include "jit/driver/context.h"
 #include "tests/ops/property/layers.h"
 #include "tests/ops/support/gpu_check.h"
 #include "tests/ops/support/planning.h"

@@ -33,9 +33,9 @@ TEST_F(RandomLayers, MatchTheCpu) {
 
 TEST(FirstRandomLayers, ReachEveryRewrite) {
   using Pass = std::function<void(Editor&, const Case&, const Boundary&)>;
-  const auto makes_twins = [](const Case& layer, const Boundary& boundary) {
+  const auto makes_column_pairs = [](const Case& layer, const Boundary& boundary) {
     const auto region = RewriteBeforeFolding(*layer.region, boundary, {});
-    return region && std::ranges::any_of(region->nodes(), &Node::Is<primitive::Twin>);
+    return region && std::ranges::any_of(region->nodes(), &Node::Is<primitive::Deinterleave>);
   };
   const std::map<std::string, Pass> passes = {
       {"attention", [](Editor& editor, auto&, auto&) { FuseAttention(editor, {}); }},
@@ -46,11 +46,11 @@ TEST(FirstRandomLayers, ReachEveryRewrite) {
        }},
       {"interleaved siblings",
        [&](Editor& editor, const Case& layer, const Boundary& boundary) {
-         if (makes_twins(layer, boundary)) MergeSiblings(editor, boundary);
+         if (makes_column_pairs(layer, boundary)) MergeSiblings(editor, boundary);
        }},
       {"concatenated siblings",
        [&](Editor& editor, const Case& layer, const Boundary& boundary) {
-         if (!makes_twins(layer, boundary)) MergeSiblings(editor, boundary);
+         if (!makes_column_pairs(layer, boundary)) MergeSiblings(editor, boundary);
        }},
       {"scatters", [](Editor& editor, auto&, auto&) { SinkScatters(editor); }},
       {"thin", [](Editor& editor, const Case& layer,

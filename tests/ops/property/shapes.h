@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "jit/target.h"
+#include "jit/driver/target.h"
 #include "ops/ir/view.h"
 #include "tests/ops/support/tensors.h"
 

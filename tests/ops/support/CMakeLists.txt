@@ -6,6 +6,6 @@ shapevm_library(shapevm_test_cases
 
 shapevm_library(shapevm_test_support
   SOURCES gpu_check.cc planning.cc
-  DEPENDS shapevm_test_cases shapevm_plan GTest::gtest ${CMAKE_DL_LIBS})
+  DEPENDS shapevm_test_cases shapevm_cuda GTest::gtest ${CMAKE_DL_LIBS})
 target_compile_definitions(shapevm_test_support
   PRIVATE SHAPEVM_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/tests/kernel-cache")

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "base/status.h"
-#include "jit/context.h"
-#include "ops/plan/runtime.h"
+#include "jit/driver/context.h"
+#include "ops/cuda/runtime.h"
 #include "tests/emulator/control.h"
 #include "tests/ops/support/bounds.h"
 #include "tests/ops/support/run_case.h"

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
-#include "jit/target.h"
+#include "jit/driver/target.h"
 #include "ops/ir/device.h"
 #include "ops/plan/options.h"
 #include "tests/ops/support/bounds.h"

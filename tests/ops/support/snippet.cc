@@ -7,8 +7,8 @@
 #include "absl/strings/str_replace.h"
 #include "ops/cpu/host_tensor.h"
 #include "tests/ops/support/witness.h"
-#include "vm/assembly.h"
-#include "vm/executor.h"
+#include "vm/assembly/assembly.h"
+#include "vm/execution/executor.h"
 
 namespace shapevm::test {
 namespace {

@@ -1,0 +1,64 @@
+// The operators that ONNX Runtime's optimizers and quantizers write into published files.
+
+#include "frontend/lower/fused.h"
+#include "frontend/lower/operators.h"
+#include "frontend/lower/quantized.h"
+
+namespace shapevm::onnx {
+namespace {
+
+// clang-format off
+constexpr Operator kRuntimeOperators[] = {
+    {"Attention", 1, "attention", LowerProjectedAttention},
+    {"BiasGelu", 1, "gelu", LowerBiasGelu},
+    {"DequantizeLinear", 1, "dequantize", LowerDequantize, {{"axis"}}},
+    {"DynamicQuantizeMatMul", 1, "integer_matmul", LowerDynamicQuantizeMatMul},
+    {"EmbedLayerNormalization", 1, "layer_norm", LowerEmbedLayerNormalization},
+    {"FastGelu", 1, "gelu", LowerFastGelu},
+    {"FusedConv", 1, "conv", LowerFusedConv, {{{"group", "groups"}}}},
+    {"FusedGemm", 1, "gemm", LowerFusedGemm,
+     {{"alpha", "beta", {"transA", "transpose_a"}, {"transB", "transpose_b"}}}},
+    {"FusedMatMul", 1, "gemm", LowerFusedMatMul,
+     {{"alpha", {"transA", "transpose_a"}, {"transB", "transpose_b"}}}},
+    {"GatherBlockQuantized", 1, "gather", LowerGatherBlockQuantized},
+    {"Gelu", 1, "gelu"},
+    {"GroupQueryAttention", 1, "cached_attention", LowerGroupQueryAttention,
+     {{"softcap", {"rotary_interleaved", "interleaved"}}}},
+    {"MatMulBnb4", 1, "gemm", LowerMatMulBnb4},
+    {"MatMulIntegerToFloat", 1, "integer_matmul", LowerMatMulIntegerToFloat},
+    {"MatMulNBits", 1, "packed_matmul", LowerMatMulNBits,
+     {{"bits", {"block_size", "block"}, {"N", "columns"}}}},
+    {"MultiHeadAttention", 1, "attention", LowerMultiHeadAttention},
+    {"QAttention", 1, "attention", LowerQAttention},
+    {"QEmbedLayerNormalization", 1, "layer_norm", LowerQEmbedLayerNormalization},
+    {"QGemm", 1, "integer_matmul", LowerQGemm},
+    {"QLinearAdd", 1, "add", LowerQLinearBinary},
+    {"QLinearAveragePool", 1, "avg_pool", LowerQLinearAveragePool,
+     {{{"kernel_shape", "window"}, "ceil_mode", {"count_include_pad", "count_padding"}}}},
+    {"QLinearConcat", 1, "concat", LowerQLinearConcat, {{"axis"}}},
+    {"QLinearGlobalAveragePool", 1, "global_avg_pool", LowerQLinearGlobalPool},
+    {"QLinearLeakyRelu", 1, "leaky_relu", LowerQLinearUnary, {{"alpha"}}},
+    {"QLinearMul", 1, "mul", LowerQLinearBinary},
+    {"QLinearSigmoid", 1, "sigmoid", LowerQLinearUnary},
+    {"QLinearSoftmax", 1, "softmax", LowerQLinearSoftmax},
+    {"QLinearWhere", 1, "where", LowerQLinearWhere},
+    {"QuantizeLinear", 1, "quantize", LowerQuantize, {{"axis"}}},
+    {"QuickGelu", 1, "swish", LowerQuickGelu},
+    {"RotaryEmbedding", 1, "rotary_embedding", LowerOffsetRotaryEmbedding,
+     {{"interleaved", {"num_heads", "heads"}, {"rotary_embedding_dim", "rotary_size"}}}},
+    {"SkipLayerNormalization", 1, "layer_norm", LowerSkipLayerNormalization},
+    {"SkipSimplifiedLayerNormalization", 1, "rms_norm", LowerSkipSimplifiedLayerNormalization},
+};
+
+constexpr Operator kUnofficialOperators[] = {
+    {"SimplifiedLayerNormalization", 1, "rms_norm", LowerSimplifiedLayerNormalization,
+     {{"axis", "epsilon"}}},
+};
+// clang-format on
+
+}  // namespace
+
+absl::Span<const Operator> RuntimeOperators() { return kRuntimeOperators; }
+absl::Span<const Operator> UnofficialOperators() { return kUnofficialOperators; }
+
+}  // namespace shapevm::onnx

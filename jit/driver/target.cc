@@ -1,0 +1,74 @@
+#include "jit/driver/target.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+
+namespace shapevm::jit {
+namespace {
+
+struct Card {
+  int architecture;
+  int64_t sm_count;
+  int64_t shared_kib_per_block;
+  int64_t shared_kib_per_sm;
+  int64_t threads_per_sm;
+  int64_t l2_mib;
+};
+
+constexpr std::array<Card, 7> kCards = {{
+    {75, 40, 64, 64, 1024, 4},        // T4
+    {80, 108, 163, 164, 2048, 40},    // A100
+    {86, 82, 99, 100, 1536, 6},       // RTX 3090
+    {89, 128, 99, 100, 1536, 72},     // RTX 4090
+    {90, 132, 227, 228, 2048, 50},    // H100 SXM
+    {100, 148, 227, 228, 2048, 126},  // B200
+    {120, 170, 99, 100, 1536, 96},    // RTX 5090
+}};
+
+absl::Status Lower(int64_t& limit, absl::string_view name, int64_t wanted, int64_t least) {
+  if (wanted < least) return Invalid(name, " is ", wanted, ", but must be at least ", least);
+  limit = std::min(limit, wanted);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Target> TargetByName(absl::string_view name) {
+  for (const Card& card : kCards) {
+    if (name != absl::StrCat("sm_", card.architecture)) continue;
+    return Target{.architecture = card.architecture,
+                  .sm_count = card.sm_count,
+                  .max_shared_bytes = card.shared_kib_per_block << 10,
+                  .shared_bytes_per_sm = card.shared_kib_per_sm << 10,
+                  .threads_per_sm = card.threads_per_sm,
+                  .l2_bytes = card.l2_mib << 20,
+                  .has_clusters = card.architecture >= 90};
+  }
+  const auto append_name = [](std::string* out, const Card& card) {
+    absl::StrAppend(out, "sm_", card.architecture);
+  };
+  return Invalid("unknown target \"", name, "\"; choose one of ",
+                 absl::StrJoin(kCards, ", ", append_name));
+}
+
+absl::StatusOr<Target> LowerLimits(Target target, const Limits& limits) {
+  if (limits.max_grid.has_value()) {
+    for (int axis = 0; axis < 3; ++axis) {
+      RETURN_IF_ERROR(Lower(target.max_grid[axis], "a grid limit", (*limits.max_grid)[axis], 1));
+    }
+  }
+  if (limits.max_block.has_value()) {
+    RETURN_IF_ERROR(Lower(target.max_threads_per_block, "the block limit", *limits.max_block, 1));
+    for (int64_t& extent : target.max_block) extent = std::min(extent, *limits.max_block);
+  }
+  if (limits.max_shared_bytes.has_value()) {
+    RETURN_IF_ERROR(
+        Lower(target.max_shared_bytes, "the shared memory limit", *limits.max_shared_bytes, 0));
+  }
+  return target;
+}
+
+}  // namespace shapevm::jit

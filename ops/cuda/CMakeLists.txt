@@ -1,0 +1,4 @@
+shapevm_library(shapevm_cuda
+  SOURCES background.cc capture.cc custom_op.cc device.cc loaded_plan.cc peaks.cc plan_cache.cc
+          prepare.cc runtime.cc weights.cc workspace.cc
+  DEPENDS shapevm_plan)

@@ -1,0 +1,138 @@
+// The Device that runs regions on a GPU.
+#include <algorithm>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "base/status.h"
+#include "ops/cuda/custom_op.h"
+#include "ops/cuda/plan_cache.h"
+
+namespace shapevm {
+namespace {
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(std::unique_ptr<Workspace> workspace)
+      : workspace_(std::move(workspace)), plans_(*workspace_) {}
+
+  // The plans and the custom kernels go only once the GPU is done with them.
+  ~CudaDevice() override { workspace_->Wait().IgnoreError(); }
+
+  std::string Describe() const override {
+    const jit::Context& context = *workspace_->runtime().context();
+    return absl::StrCat("cuda:", context.ordinal(), " (", context.name(), ")");
+  }
+
+  absl::Status BeginCall(std::optional<void*> stream) override {
+    stats_ = {};
+    return workspace_->BeginCall(stream);
+  }
+  absl::Status EndCall() override { return workspace_->EndCall(); }
+  bool IsCapturing() const override { return workspace_->capturing(); }
+  void EnterFunction(int function) override { function_ = function; }
+  void ExpectChange() override { plans_.PreferGeneral(function_); }
+
+  absl::Status Wait() override {
+    RETURN_IF_ERROR(workspace_->Wait());
+    plans_.FreeRetired();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
+    ASSIGN_OR_RETURN(jit::DeviceMemory memory,
+                     workspace_->Allocate(ElementCount(shape) * SizeOf(dtype)));
+    return OnDevice(std::move(memory), dtype, View::Contiguous(shape));
+  }
+
+  // A weight stays on the host until a plan says in which form the device needs it.
+  absl::StatusOr<Tensor> Import(const Tensor& tensor) override {
+    if (tensor.buffer->on_device || IsWeight(tensor)) return tensor;
+    if (IsCapturing() && tensor.count() > 0) {
+      return CannotCapture("an input is in host memory", "put every input on the GPU");
+    }
+    return workspace_->Upload(tensor);
+  }
+
+  absl::Status Read(const Tensor& tensor, void* destination) override {
+    if (!tensor.buffer->on_device) {
+      std::copy_n(tensor.data(), SpanBytes(tensor), static_cast<std::byte*>(destination));
+      return absl::OkStatus();
+    }
+    if (IsCapturing()) {
+      return CannotCapture("a shape or a branch depends on data that the GPU computes",
+                           "call it outside the graph");
+    }
+    RETURN_IF_ERROR(workspace_->Wait());
+    return workspace_->stream().CopyToHost(destination, tensor.data(), SpanBytes(tensor));
+  }
+
+  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
+                   absl::Span<const Tensor> outputs) override {
+    ASSIGN_OR_RETURN(LoadedPlan * plan, plans_.Bind(function_, region, inputs, outputs));
+    stats_.launches += plan->launch_count();
+    stats_.launches_retiled += plan->retiled_count();
+    return workspace_->Run(*plan);
+  }
+
+  absl::Status Register(const std::string& name, CustomOp op) {
+    if (custom_ops_.insert({name, std::move(op)}).second) return absl::OkStatus();
+    return Invalid("the op \"", absl::CHexEscape(name), "\" is already registered");
+  }
+
+  absl::StatusOr<std::vector<Tensor>> RunCustom(const std::string& name,
+                                                absl::Span<const Tensor> operands,
+                                                int result_count) override {
+    const auto quoted = [&] { return absl::StrCat("\"", absl::CHexEscape(name), "\""); };
+    const auto found = custom_ops_.find(name);
+    if (found == custom_ops_.end()) {
+      return absl::NotFoundError(absl::StrCat(
+          quoted(), " is not registered with this executor; see svm_executor_register_op"));
+    }
+    auto results = RunCustomOp(found->second, *workspace_, operands, result_count, stats_);
+    if (results.ok()) return results;
+    return Annotate(results.status(), quoted());
+  }
+
+  DeviceStats Stats() const override {
+    const jit::KernelStats kernels = workspace_->runtime().kernels().stats();
+    return {.kernels_compiled = kernels.compiled,
+            .cache_hits = kernels.cache_hits,
+            .compile_ms = kernels.compile_ms,
+            .launches = stats_.launches,
+            .launches_retiled = stats_.launches_retiled,
+            .peak_bytes = workspace_->peak_bytes(),
+            .kernels_compiled_in_background = kernels.compiled_in_background};
+  }
+
+ private:
+  std::unique_ptr<Workspace> workspace_;
+  PlanCache plans_;
+  std::map<std::string, CustomOp> custom_ops_;
+  int function_ = 0;
+  DeviceStats stats_;
+};
+
+}  // namespace
+
+absl::Status RegisterCustomOp(Device& device, const std::string& name, CustomOp op) {
+  if (auto* gpu = dynamic_cast<CudaDevice*>(&device)) return gpu->Register(name, std::move(op));
+  return absl::UnimplementedError(absl::StrCat("cannot register the op \"", absl::CHexEscape(name),
+                                               "\": it needs a GPU, but the device is ",
+                                               device.Describe()));
+}
+
+absl::StatusOr<std::unique_ptr<Device>> MakeCudaDevice(std::shared_ptr<Runtime> runtime,
+                                                       int64_t memory_limit) {
+  auto workspace = Workspace::Create(runtime, memory_limit);
+  if (absl::IsResourceExhausted(workspace.status())) {
+    runtime->TakeBackMemory();
+    workspace = Workspace::Create(std::move(runtime), memory_limit);
+  }
+  RETURN_IF_ERROR(workspace.status());
+  return std::make_unique<CudaDevice>(*std::move(workspace));
+}
+
+}  // namespace shapevm

@@ -1,0 +1,3 @@
+shapevm_library(shapevm_expr
+  SOURCES algebra.cc expr.cc
+  DEPENDS shapevm_ir)
