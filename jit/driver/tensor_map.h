@@ -1,4 +1,4 @@
-// Tensor maps: the kernel arguments that tell Hopper's copy engine (TMA) how to fetch a tile.
+// Tensor maps: the kernel arguments that tell Hopper's TMA how to fetch a tile.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,7 @@ struct TensorMapRecipe {
   static constexpr int kBytes = 128;
   static constexpr int kAlignment = 64;  // Among a kernel's arguments.
 
-  // The copy engine's limits on a map's address, on its strides in bytes and on its sizes.
+  // TMA's limits on a map's address, on its strides in bytes and on its sizes.
   static constexpr int kGranularity = 16;
   static constexpr int64_t kMaxStride = (int64_t{1} << 40) - kGranularity;
   static constexpr int64_t kMaxSize = INT32_MAX;

@@ -35,9 +35,9 @@ absl::Status Graph::Append(const Step& step) {
   for (const Piece& piece : step.kernel->clearance().pieces()) {
     RETURN_IF_ERROR(step.kernel->CheckArguments(step.arguments));
     const bool follows = last_node_ != nullptr;
-    const bool early = follows && piece.window.first == 0 && StartsEarly(step.start, context) &&
-                       context.driver().GraphAddDependencies.available();
-    const bool plain_edge = follows && !early;
+    const bool pdl = follows && piece.window.first == 0 && UsesPdl(step.start, context) &&
+                     context.driver().GraphAddDependencies.available();
+    const bool plain_edge = follows && !pdl;
 
     std::array<void*, 2> parameters = ParameterPointers(step.arguments, piece);
     const auto description = DescribeNode(step.kernel->function(), geometry, piece, parameters);
@@ -50,7 +50,7 @@ absl::Status Graph::Append(const Step& step) {
       RETURN_IF_ERROR(
           context.Call(&Driver::GraphKernelNodeSetAttribute, node, cluster.id, &cluster.value));
     }
-    if (early) {
+    if (pdl) {
       const CUgraphEdgeData edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                     .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
       RETURN_IF_ERROR(

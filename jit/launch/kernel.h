@@ -75,8 +75,8 @@ class ClearedKernel {
 // When a kernel may start.
 enum class Start {
   kAfterPrevious,
-  // Programmatic dependent launch: the kernel itself waits for its predecessor. Where the device or
-  // the driver lacks that, and for all pieces but the first, it means kAfterPrevious.
+  // Programmatic dependent launch (PDL): the kernel itself waits for the previous one. Where the
+  // device or the driver lacks that, and for all pieces but the first, it means kAfterPrevious.
   kProgrammatic,
 };
 

@@ -36,7 +36,7 @@ inline CUlaunchAttribute ClusterAttribute(const Dim3& cluster) {
   return attribute;
 }
 
-inline bool StartsEarly(Start start, const Context& context) {
+inline bool UsesPdl(Start start, const Context& context) {
   return start == Start::kProgrammatic && context.target().architecture >= 90;
 }
 

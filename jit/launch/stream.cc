@@ -66,10 +66,10 @@ absl::Status Stream::Launch(const ClearedKernel& kernel, Arguments arguments, St
     config.attrs = attributes.data();
     if (geometry.cluster > 1)
       attributes[config.numAttrs++] = ClusterAttribute({geometry.cluster, 1, 1});
-    if (piece.window.first == 0 && StartsEarly(start, context())) {
-      CUlaunchAttribute& early = attributes[config.numAttrs++];
-      early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-      early.value.programmaticStreamSerializationAllowed = 1;
+    if (piece.window.first == 0 && UsesPdl(start, context())) {
+      CUlaunchAttribute& pdl = attributes[config.numAttrs++];
+      pdl.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      pdl.value.programmaticStreamSerializationAllowed = 1;
     }
     std::array<void*, 2> parameters = ParameterPointers(arguments, piece);
     const absl::Status status = context().QuickCall(&Driver::LaunchKernelEx, &config,

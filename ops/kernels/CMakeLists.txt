@@ -10,8 +10,8 @@ shapevm_library(shapevm_kernels
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/headers.cc
           access.cc dequantize.cc emitter.cc generate.cc hook_writer.cc kernel.cc work.cc
           map/emit.cc map/tiling.cc
-          matmul/emit.cc matmul/hopper_tiling.cc matmul/operand.cc matmul/restate.cc
-          matmul/skinny.cc matmul/tiling.cc matmul/warpgroup_product.cc
+          matmul/emit.cc matmul/hopper_tiling.cc matmul/operand.cc matmul/transform.cc
+          matmul/gemv.cc matmul/tiling.cc matmul/wgmma_instruction.cc
           attention/emit.cc attention/restate.cc attention/tiling.cc
           reduce/emit.cc reduce/tiling.cc
           scan/emit.cc scan/tiling.cc

@@ -1,4 +1,4 @@
-// A hook's C++, in pieces that know their scope, so that none can be written outside it.
+// Generated C++: a hook's pieces, which know their scope, and the members of a struct.
 #pragma once
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 
 namespace shapevm {
 
@@ -66,6 +67,33 @@ class HookBody {
   std::string before_;
   std::string loop_;
   std::string after_;
+};
+
+// The members of a struct from which a skeleton reads its constants and types.
+class Traits {
+ public:
+  void Member(absl::string_view text) { absl::StrAppend(&members_, "  ", text, "\n"); }
+
+  void Constant(absl::string_view name, int64_t value) { Define("int", name, value); }
+  void Flag(absl::string_view name, bool value) { Define("bool", name, value ? "true" : "false"); }
+  void Enum(absl::string_view name, absl::string_view type, absl::string_view enumerator) {
+    Define(type, name, absl::StrCat(type, "::", enumerator));
+  }
+  void Type(absl::string_view name, absl::string_view type) {
+    Member(absl::StrCat("using ", name, " = ", type, ";"));
+  }
+  void Struct(absl::string_view name, const Traits& inner) {
+    const std::string indented = absl::StrReplaceAll(inner.members_, {{"\n", "\n  "}});
+    Member(absl::StrCat("struct ", name, " {\n  ", indented, "};"));
+  }
+
+ protected:
+  std::string members_;
+
+ private:
+  void Define(absl::string_view type, absl::string_view name, const absl::AlphaNum& value) {
+    Member(absl::StrCat("static constexpr ", type, " ", name, " = ", value, ";"));
+  }
 };
 
 }  // namespace shapevm

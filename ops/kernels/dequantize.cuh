@@ -24,7 +24,8 @@ class Levels {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       const u32 masked = WordOf(i) & Mask(i) * 0x01010101;
-      const f32 raised = Bitcast<f32>(PickBytes(Bitcast<u32>(kPower), masked, 0x3214 | ByteOf(i)));
+      const f32 raised =
+          Bitcast<f32>(PermuteBytes(Bitcast<u32>(kPower), masked, 0x3214 | ByteOf(i)));
       values[i] = MultiplyAdd(raised, Unit(i), -kPower * Unit(i) - zero_point_) * scale;
     }
     return values;
@@ -39,7 +40,7 @@ class Levels {
     for (int i = 0; i < kCount; i += 2) {
       const u32 places = 0x0404 | ByteOf(i) | ByteOf(i + 1) << 8;
       const u32 mask = 0xff00ff00 | Mask(i) | Mask(i + 1) << 16;
-      const u32 raised = PickBytes(kPowerByte, WordOf(i), places) & mask;
+      const u32 raised = PermuteBytes(kPowerByte, WordOf(i), places) & mask;
       const u32 offsets =
           PackF16(-kPower * Unit(i) - zero_point_, -kPower * Unit(i + 1) - zero_point_);
       const u32 levels = MultiplyAddF16Pairs(raised, PackF16(Unit(i), Unit(i + 1)), offsets);

@@ -13,18 +13,29 @@ namespace {
 // Leaves skeletons room to step past the end by a few tiles.
 constexpr int64_t kMaxNarrowIndex = (int64_t{1} << 31) - (1 << 24);
 
-std::vector<ExprId> Roots(const Hook& hook) {
+// Calls `visit` on each expression that the hook computes.
+void ForEachRoot(auto& hook, auto visit) {
+  if (hook.loaded) visit(*hook.loaded);
+  for (auto& parameter : hook.parameters) {
+    for (auto& output : parameter.outputs) visit(output.value);
+  }
+  for (auto& store : hook.stores) {
+    visit(store.index);
+    visit(store.value);
+  }
+  for (auto& load : hook.fetches) visit(load);
+}
+
+std::vector<ExprId> Roots(absl::Span<const Hook> hooks) {
   std::vector<ExprId> roots;
-  if (hook.loaded) roots.push_back(*hook.loaded);
-  for (const Hook::Output& output : hook.outputs) roots.push_back(output.value);
-  for (const Store& store : hook.stores) roots.insert(roots.end(), {store.index, store.value});
-  roots.insert(roots.end(), hook.fetches.begin(), hook.fetches.end());
+  for (const Hook& hook : hooks) ForEachRoot(hook, [&](ExprId root) { roots.push_back(root); });
   return roots;
 }
 
 // Rewrites the hook's coordinate as vector * width + lane, keeping its Variable for the vector.
 Hook Vectorize(ExprPool& exprs, Hook hook) {
-  const auto vectorize = [&](ExprId& root) {
+  if (hook.width == 1) return hook;
+  ForEachRoot(hook, [&](ExprId& root) {
     for (const ExprId id : exprs.Reach({root})) {
       if (exprs[id].kind != Expr::Kind::kVariable || !exprs[id].Uses(hook.along)) continue;
       const ExprId vector = exprs.Coordinate(hook.along, (exprs[id].range->high + 1) / hook.width);
@@ -32,42 +43,30 @@ Hook Vectorize(ExprPool& exprs, Hook hook) {
       root = exprs.Substitute(root, {{hook.along, exprs.MultiplyAdd(vector, hook.width, lane)}});
       return;
     }
-  };
-  if (hook.width == 1) return hook;
-  if (hook.loaded) vectorize(*hook.loaded);
-  for (Hook::Output& output : hook.outputs) vectorize(output.value);
-  for (ExprId& load : hook.fetches) vectorize(load);
-  for (Store& store : hook.stores) {
-    vectorize(store.index);
-    vectorize(store.value);
-  }
+  });
   return hook;
 }
 
 }  // namespace
 
-Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value) {
-  return {"Load", std::move(coordinates), {}, along, width, {}, value};
+Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value,
+              std::vector<HookParameter> parameters) {
+  return {"Load", std::move(coordinates), std::move(parameters), along, width, {}, value};
 }
 
 Hook StoreHook(std::vector<Variable> coordinates, DType type, Variable along, int width,
                std::vector<Store> stores, int first, int count) {
-  const std::string values = "const " + VectorType(Name(type), width * count) + "& values";
-  Hook hook{"Store", std::move(coordinates), {values}, along, width};
-  hook.stores = std::move(stores);
+  HookParameter values{"const " + VectorType(Name(type), width * count) + "&", "values"};
   for (int i = 0; i < count; ++i) {
-    hook.inputs.push_back(
-        {Result(first + i), {"values[", count, " * ", Code::Lane(), " + ", i, "]"}});
+    values.inputs.push_back({Result(first + i), {"[", count, " * ", Code::Lane(), " + ", i, "]"}});
   }
-  return hook;
+  return {"Store", std::move(coordinates), {values}, along, width, std::move(stores)};
 }
 
 Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later) {
   const Hook& first = later.front();
   Hook fetch{"Fetch", first.coordinates, {}, first.along, first.width};
-  std::vector<ExprId> roots;
-  for (const Hook& hook : later) std::ranges::copy(Roots(hook), std::back_inserter(roots));
-  for (const ExprId id : exprs.Reach(roots)) {
+  for (const ExprId id : exprs.Reach(Roots(later))) {
     const Expr& load = exprs[id];
     const auto is_indirect = [&](ExprId operand) { return exprs[operand].reads_memory; };
     if (load.kind == Expr::Kind::kLoad && load.Uses(Variable::kColumn) && !load.UsesResults() &&
@@ -98,20 +97,10 @@ Emitter::Emitter(const Job& job, std::string name, std::string header, std::stri
               .function = std::move(function),
               .geometry = {.kernel = std::move(name)}} {}
 
-void Emitter::Member(absl::string_view text) {
-  absl::StrAppend(&kernel_.members, "  ", text, "\n");
-}
-
-void Emitter::Constant(absl::string_view name, int64_t value) {
-  Member(absl::StrCat("static constexpr int ", name, " = ", value, ";"));
-}
-
-void Emitter::Flag(absl::string_view name, bool value) {
-  Member(absl::StrCat("static constexpr bool ", name, value ? " = true;" : " = false;"));
-}
-
-void Emitter::Type(absl::string_view name, absl::string_view type) {
-  Member(absl::StrCat("using ", name, " = ", type, ";"));
+void Emitter::AddGetter(absl::string_view type, absl::string_view name, absl::string_view tag,
+                        absl::string_view value) {
+  absl::StrAppend(&methods_, "  DEVICE ", type, " ", name, "(", tag, ") const { return ", value,
+                  "; }\n");
 }
 
 void Emitter::Cover(int64_t magnitude) { kernel_.wide_index |= magnitude > kMaxNarrowIndex; }
@@ -148,12 +137,13 @@ std::string Emitter::NamePointer(int slot, bool writes) {
   return kernel_.pointers.back().name;
 }
 
-void Emitter::AddTensorMap(std::string name, int slot, int64_t offset,
-                           jit::TensorMapRecipe recipe) {
+std::string Emitter::NameTensorMap(int slot, int64_t offset, jit::TensorMapRecipe recipe) {
   NamePointer(slot, false);
   const size_t pointer =
       std::ranges::find(kernel_.pointers, slot, &Pointer::slot) - kernel_.pointers.begin();
-  kernel_.tensor_maps.push_back({std::move(name), pointer, offset, std::move(recipe)});
+  std::string name = absl::StrCat("map", kernel_.tensor_maps.size());
+  kernel_.tensor_maps.push_back({name, pointer, offset, std::move(recipe)});
+  return name;
 }
 
 std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {
@@ -165,51 +155,48 @@ std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {
   }
   const int slot = static_cast<int>(load.number);
   const int bytes = hook.width * SizeOf(load.type);
-  const std::optional<Neighbors> run =
+  const std::optional<Neighbors> access =
       FindNeighbors(exprs_, vector.operands[0], hook.width, job_.slots[slot]);
-  if (!run || run->backward || run->access_bytes != bytes) return std::nullopt;
+  if (!access || access->backward || access->access_bytes != bytes) return std::nullopt;
   return PlainVector{slot, load.operands[0], load.operands[1], bytes};
 }
 
-void Emitter::AddHook(const Hook& hook) {
-  hooks_ += WriteHook(*this, Vectorize(exprs_, hook), {}, {});
-}
+void Emitter::AddHook(const Hook& hook) { methods_ += WriteHook(*this, Vectorize(exprs_, hook)); }
 
 void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
   std::vector<Hook> passes;
-  for (const Hook& hook : hooks) {
-    passes.emplace_back(Vectorize(exprs_, hook)).parameters.emplace_back("Carried& carried");
-  }
+  for (const Hook& hook : hooks) passes.push_back(Vectorize(exprs_, hook));
 
   // A value is carried from the pass that first computes it, if a later pass gets to it.
   absl::flat_hash_map<ExprId, size_t> computed_in;
   absl::flat_hash_set<ExprId> seen;
-  std::vector<CarriedValues> saved(passes.size());
-  std::string fields;
+  std::vector<std::vector<HookParameter::Part<ExprId>>> saved(passes.size());
+  Traits fields;
   for (size_t pass = 0; carry && pass < passes.size(); ++pass) {
     const auto is_carried = [&](ExprId id) {
       const auto found = computed_in.find(id);
       if (found == computed_in.end()) return false;
       if (seen.insert(id).second) {
         const std::string field = absl::StrCat("c", seen.size());
-        saved[found->second].push_back({{"carried.", field, "[", Code::Lane(), "]"}, id});
-        absl::StrAppend(&fields, " ", TypeOf(exprs_[id]), " ", field, "[", passes[pass].width,
-                        "];");
+        saved[found->second].push_back({id, {".", field, "[", Code::Lane(), "]"}});
+        fields.Member(absl::StrCat(TypeOf(exprs_[id]), " ", field, "[", passes[pass].width, "];"));
       }
       return true;
     };
-    for (const ExprId id : exprs_.Reach(Roots(passes[pass]), is_carried)) {
+    for (const ExprId id : exprs_.Reach(Roots({passes[pass]}), is_carried)) {
       const Expr& expr = exprs_[id];
       const bool per_element = expr.Uses(Variable::kColumn) || expr.Uses(Variable::kLane);
       if (per_element && expr.reads_memory && !expr.range) computed_in[id] = pass;
     }
   }
-  Member(absl::StrCat("struct Carried {", fields, " };"));
+  Struct("Carried", fields);
 
-  CarriedValues available;
+  HookParameter carried{"Carried&", "carried"};
   for (size_t pass = 0; pass < passes.size(); ++pass) {
-    hooks_ += WriteHook(*this, passes[pass], available, saved[pass]);
-    available.insert(available.end(), saved[pass].begin(), saved[pass].end());
+    carried.outputs = saved[pass];
+    passes[pass].parameters.push_back(carried);
+    methods_ += WriteHook(*this, passes[pass]);
+    std::ranges::copy(saved[pass], std::back_inserter(carried.computed));
   }
 }
 
@@ -217,7 +204,7 @@ Kernel Emitter::Finish(int64_t blocks, int threads, int64_t shared_bytes) && {
   Cover(blocks);
   Constant("kThreads", threads);
   Constant("kSharedBytes", shared_bytes);
-  kernel_.members += hooks_;
+  kernel_.members = members_ + methods_;
   kernel_.geometry.grid = {blocks, 1, 1};
   kernel_.geometry.block = {threads, 1, 1};
   kernel_.geometry.shared_bytes = shared_bytes;

@@ -12,35 +12,46 @@
 
 namespace shapevm {
 
-// A method that a skeleton calls. It handles `width` neighboring elements, its lanes.
-struct Hook {
-  // Where a Result variable is found among the parameters.
-  struct Input {
-    Variable variable;
-    Code place;
-  };
-  // A place that all lanes share gets the first one's value.
-  struct Output {
-    Code place;
-    ExprId value;
+// A hook's signature and each of its uses are written from this. One with only a type is a tag,
+// which picks among hooks of the same name.
+struct HookParameter {
+  template <typename Value>
+  struct Part {
+    Value value;
+    Code path;  // What follows the parameter's name, such as a subscript.
   };
 
+  static HookParameter Input(std::string type, Variable result) {
+    return {std::move(type), Name(result), {{result}}};
+  }
+  static HookParameter Output(const std::string& type, std::string name, ExprId value) {
+    return {type + "&", std::move(name), {}, {{value}}};
+  }
+
+  std::string type;
   std::string name;
-  std::vector<Variable> coordinates;    // Its first parameters.
-  std::vector<std::string> parameters;  // The next, in C++.
+  std::vector<Part<Variable>> inputs;
+  std::vector<Part<ExprId>> outputs;   // A part that all lanes share gets the first one's value.
+  std::vector<Part<ExprId>> computed;  // By an earlier pass.
+};
+
+// A method that a skeleton calls. It handles `width` neighboring elements, its lanes.
+struct Hook {
+  std::string name;
+  std::vector<Variable> coordinates;      // Its first parameters.
+  std::vector<HookParameter> parameters;  // The next.
 
   Variable along = Variable::kColumn;  // That coordinate is a multiple of the width.
   int width = 1;
 
-  std::vector<Input> inputs;
-  std::optional<ExprId> loaded;  // Fills a last parameter, a Vector of its type.
-  std::vector<Output> outputs;
   std::vector<Store> stores;
-  std::vector<ExprId> fetches;  // Loads that it only makes for later passes.
+  std::optional<ExprId> loaded;  // Fills a last parameter, a Vector of its type.
+  std::vector<ExprId> fetches;   // Loads that it only makes for later passes.
 };
 
-// Load(coordinates..., values), which fills `values`.
-Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value);
+// Load(coordinates..., parameters..., values), which fills `values`.
+Hook LoadHook(std::vector<Variable> coordinates, Variable along, int width, ExprId value,
+              std::vector<HookParameter> parameters = {});
 
 // Store(coordinates..., values). Each lane has `count` of them: the Results from `first` on.
 Hook StoreHook(std::vector<Variable> coordinates, DType type, Variable along, int width,
@@ -69,7 +80,8 @@ struct PlainVector {
   int bytes;
 };
 
-class Emitter {
+// Its traits are the tiling, which is constant in every form.
+class Emitter : public Traits {
  public:
   // `name` is the kernel's, `header` a path under ops/kernels, and `function` the skeleton in it.
   Emitter(const Job& job, std::string name, std::string header, std::string function);
@@ -78,11 +90,9 @@ class Emitter {
   ExprPool& exprs() { return exprs_; }
   const Slot& slot(int number) const { return job_.slots[number]; }
 
-  // Parts of the tiling, which are constants in every form.
-  void Constant(absl::string_view name, int64_t value);
-  void Flag(absl::string_view name, bool value);
-  void Type(absl::string_view name, absl::string_view type);
-  void Member(absl::string_view text);
+  // The method name(tag), by which a skeleton finds a field that belongs to `tag`.
+  void AddGetter(absl::string_view type, absl::string_view name, absl::string_view tag,
+                 absl::string_view value);
 
   // Numbers from shapes. An argument is never a constant, for kernels that differ in nothing else.
   void AddSize(std::string name, int64_t value);
@@ -98,8 +108,7 @@ class Emitter {
 
   void AddPointer(std::string name, absl::string_view type, int slot, bool writes);
   std::string NamePointer(int slot, bool writes);
-
-  void AddTensorMap(std::string name, int slot, int64_t offset, jit::TensorMapRecipe recipe);
+  std::string NameTensorMap(int slot, int64_t offset, jit::TensorMapRecipe recipe);
 
   // For a LoadHook.
   std::optional<PlainVector> AsPlainVector(const Hook& hook);
@@ -116,7 +125,7 @@ class Emitter {
   const Job& job_;
   ExprPool exprs_;
   Kernel kernel_;
-  std::string hooks_;
+  std::string methods_;
 };
 
 }  // namespace shapevm

@@ -35,26 +35,26 @@ class HookWriter {
   HookWriter(Emitter& emitter, const Hook& hook)
       : emitter_(emitter), exprs_(emitter.exprs()), hook_(hook) {}
 
-  std::string Write(const CarriedValues& available, const CarriedValues& to_save) && {
-    std::vector<std::string> parameters;
-    for (const Variable each : hook_.coordinates) parameters.push_back("Index " + Name(each));
-    std::ranges::copy(hook_.parameters, std::back_inserter(parameters));
-
-    for (const auto& [place, id] : available) written_[id] = place;
-    for (const Hook::Output& output : hook_.outputs) WriteOutput(output);
-    if (hook_.loaded) {
-      parameters.push_back(VectorType(Name(exprs_[*hook_.loaded].type), hook_.width) + "& values");
-      WriteLoaded("values", *hook_.loaded);
+  std::string Write() && {
+    std::vector<std::string> signature;
+    for (const Variable each : hook_.coordinates) signature.push_back("Index " + Name(each));
+    for (const HookParameter& each : hook_.parameters) {
+      signature.push_back(each.name.empty() ? each.type : each.type + " " + each.name);
+      for (const auto& [result, path] : each.inputs) inputs_[result] = {each.name, path};
+      for (const auto& [id, path] : each.computed) written_[id] = {each.name, path};
     }
+    if (hook_.loaded) signature.push_back(WriteLoaded(*hook_.loaded));
     for (const Store& store : hook_.stores) WriteStore(store);
-    for (const Hook::Output& output : to_save) WriteOutput(output);
-    return absl::StrCat("\n  DEVICE void ", hook_.name, "(", absl::StrJoin(parameters, ", "),
+    for (const HookParameter& each : hook_.parameters) {
+      for (const auto& [id, path] : each.outputs) WriteOutput({each.name, path}, id);
+    }
+    return absl::StrCat("\n  DEVICE void ", hook_.name, "(", absl::StrJoin(signature, ", "),
                         ") const {\n", body_.ToString(hook_.width), "  }\n");
   }
 
  private:
   // An access to neighboring elements, forward or backward.
-  struct Run : Neighbors {
+  struct VectorAccess : Neighbors {
     int count;
     std::string address;
     std::string guard;
@@ -68,9 +68,10 @@ class HookWriter {
     if (expr.kind == Kind::kConstant) return Constant(expr);
     if (expr.range) emitter_.Cover(std::max(-expr.range->low, expr.range->high));
     if (expr.kind == Kind::kVariable) return VariableCode(static_cast<Variable>(expr.number));
-    const std::optional<Run> run = expr.kind == Kind::kLoad ? AsRun(expr) : std::nullopt;
-    const Code value = run ? Code(LoadRun(expr, *run), "[", run->element, "]")
-                           : body_.Declare(absl::StrCat("const ", TypeOf(expr)), Formula(expr));
+    const std::optional<VectorAccess> access =
+        expr.kind == Kind::kLoad ? AsVectorAccess(expr) : std::nullopt;
+    const Code value = access ? Code(LoadVector(expr, *access), "[", access->element, "]")
+                              : body_.Declare(absl::StrCat("const ", TypeOf(expr)), Formula(expr));
     return written_[id] = value;
   }
 
@@ -83,8 +84,7 @@ class HookWriter {
 
   Code VariableCode(Variable variable) const {
     if (variable == Variable::kLane) return Code::Lane();
-    const auto input = std::ranges::find(hook_.inputs, variable, &Hook::Input::variable);
-    if (input != hook_.inputs.end()) return input->place;
+    if (const auto input = inputs_.find(variable); input != inputs_.end()) return input->second;
     if (variable != hook_.along || hook_.width == 1) return Name(variable);
     return {"Quotient(", Name(variable), ", ", hook_.width, ")"};
   }
@@ -154,38 +154,42 @@ class HookWriter {
     return exprs_.AsConstant(load.operands[1]) ? Code() : Code(", ", Value(load.operands[1]));
   }
 
-  std::optional<Run> AsRun(int slot, ExprId index, bool writes, const Code& guard = {}) {
+  std::optional<VectorAccess> AsVectorAccess(int slot, ExprId index, bool writes,
+                                             const Code& guard = {}) {
     const std::optional<std::string> shared_guard = guard.ForAllLanes();
     if (hook_.width == 1 || !shared_guard) return std::nullopt;
-    const auto run = FindNeighbors(exprs_, index, hook_.width, emitter_.slot(slot));
-    const std::optional<std::string> offset = run ? Value(run->start).ForAllLanes() : std::nullopt;
+    const auto access = FindNeighbors(exprs_, index, hook_.width, emitter_.slot(slot));
+    const std::optional<std::string> offset =
+        access ? Value(access->start).ForAllLanes() : std::nullopt;
     if (!offset) return std::nullopt;
-    const int count = hook_.width / run->repeats;
-    const Code step = run->repeats == 1 ? Code::Lane() : Code(Code::Lane(), " / ", run->repeats);
-    const Code element = run->backward ? Code(count - 1, " - ", step) : step;
+    const int count = hook_.width / access->repeats;
+    const Code step =
+        access->repeats == 1 ? Code::Lane() : Code(Code::Lane(), " / ", access->repeats);
+    const Code element = access->backward ? Code(count - 1, " - ", step) : step;
     const std::string address = absl::StrCat(emitter_.NamePointer(slot, writes), " + ", *offset);
-    return Run{*run, count, address, *shared_guard, element};
+    return VectorAccess{*access, count, address, *shared_guard, element};
   }
 
-  std::optional<Run> AsRun(const Expr& load) {
-    return AsRun(static_cast<int>(load.number), load.operands[0], false, Guard(load));
+  std::optional<VectorAccess> AsVectorAccess(const Expr& load) {
+    return AsVectorAccess(static_cast<int>(load.number), load.operands[0], false, Guard(load));
   }
 
-  std::string LoadRun(const Expr& load, const Run& run) {
-    return body_.DeclareOnce("const auto",
-                             absl::StrCat("LoadVector<", Mutability(load), ", ", run.count, ", ",
-                                          run.access_bytes, ">(", run.address, run.guard, ")"));
+  std::string LoadVector(const Expr& load, const VectorAccess& access) {
+    return body_.DeclareOnce(
+        "const auto", absl::StrCat("LoadVector<", Mutability(load), ", ", access.count, ", ",
+                                   access.access_bytes, ">(", access.address, access.guard, ")"));
   }
 
   // The formula for all lanes of `value`, if they are whole words of packed weights.
   std::optional<std::string> Dequantized(ExprId value) {
     const std::optional<Dequantizing> parts = AsDequantizing(exprs_, value);
-    if (!parts || !hook_.inputs.empty() || hook_.width * parts->bits % 32 != 0) return std::nullopt;
+    if (!parts || !inputs_.empty() || hook_.width * parts->bits % 32 != 0) return std::nullopt;
     const Expr load = exprs_[parts->load];
-    const std::optional<Run> run = AsRun(load);
-    if (!run || run->backward || 8 * run->count != hook_.width * parts->bits) return std::nullopt;
+    const std::optional<VectorAccess> access = AsVectorAccess(load);
+    if (!access || access->backward || 8 * access->count != hook_.width * parts->bits)
+      return std::nullopt;
 
-    const std::string bytes = LoadRun(load, *run);
+    const std::string bytes = LoadVector(load, *access);
     const Code mapping = {Value(parts->zero_point), ", ", Value(parts->scale)};
     const Code values = {"Dequantize<", parts->bits, ">(", bytes, ", ", mapping, ")"};
     const DType type = exprs_[value].type;
@@ -206,29 +210,32 @@ class HookWriter {
     return rounds ? absl::StrCat("Narrow<", Name(expr.type), ">(", name, ")") : name;
   }
 
-  void WriteOutput(const Hook::Output& output) {
-    ExprId value = output.value;
-    if (output.place.ForAllLanes()) {
-      value = exprs_.Substitute(value, {{Variable::kLane, exprs_.Index(0)}});
-    }
-    body_.InLoop({output.place, " = ", Value(value)});
+  void WriteOutput(const Code& place, ExprId value) {
+    if (place.ForAllLanes()) value = exprs_.Substitute(value, {{Variable::kLane, exprs_.Index(0)}});
+    body_.InLoop({place, " = ", Value(value)});
   }
 
-  void WriteLoaded(absl::string_view vector, ExprId value) {
+  // Returns the parameter that it fills.
+  std::string WriteLoaded(ExprId value) {
+    constexpr absl::string_view kName = "values";
     std::optional<std::string> whole = Dequantized(value);
     if (!whole && hook_.width > 1 && IsHalf(exprs_[value].type) &&
         exprs_[value].Is(ScalarOp::kCast)) {
       whole = Collect(value, Code::Lane());
     }
-    if (whole) return body_.AfterLoop(absl::StrCat(vector, " = ", *whole));
-    WriteOutput({{vector, "[", Code::Lane(), "]"}, value});
+    if (whole) {
+      body_.AfterLoop(absl::StrCat(kName, " = ", *whole));
+    } else {
+      WriteOutput({kName, "[", Code::Lane(), "]"}, value);
+    }
+    return absl::StrCat(VectorType(Name(exprs_[value].type), hook_.width), "& ", kName);
   }
 
   void WriteStore(const Store& store) {
-    if (const std::optional<Run> run = AsRun(store.slot, store.index, true)) {
-      const std::string values = Collect(store.value, run->element);
-      return body_.AfterLoop(
-          absl::StrCat("StoreVector<", run->access_bytes, ">(", run->address, ", ", values, ")"));
+    if (const std::optional<VectorAccess> access = AsVectorAccess(store.slot, store.index, true)) {
+      const std::string values = Collect(store.value, access->element);
+      return body_.AfterLoop(absl::StrCat("StoreVector<", access->access_bytes, ">(",
+                                          access->address, ", ", values, ")"));
     }
     const Code value = Value(store.value);
     const Code index = Value(store.index);
@@ -238,6 +245,7 @@ class HookWriter {
   Emitter& emitter_;
   ExprPool& exprs_;
   const Hook& hook_;
+  absl::flat_hash_map<Variable, Code> inputs_;
   absl::flat_hash_map<ExprId, Code> written_;
   HookBody body_;
 };
@@ -270,9 +278,8 @@ std::optional<Neighbors> FindNeighbors(ExprPool& exprs, ExprId index, int width,
                    std::min(static_cast<int>(elements) * SizeOf(slot.type), slot.alignment)};
 }
 
-std::string WriteHook(Emitter& emitter, const Hook& hook, const CarriedValues& available,
-                      const CarriedValues& to_save) {
-  return HookWriter(emitter, hook).Write(available, to_save);
+std::string WriteHook(Emitter& emitter, const Hook& hook) {
+  return HookWriter(emitter, hook).Write();
 }
 
 }  // namespace shapevm

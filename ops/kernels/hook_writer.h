@@ -9,9 +9,6 @@
 
 namespace shapevm {
 
-// Where values that pass between hooks are kept.
-using CarriedValues = std::vector<Hook::Output>;
-
 // The C++ type of an expression.
 absl::string_view TypeOf(const Expr& expr);
 
@@ -29,9 +26,7 @@ struct Neighbors {
 
 std::optional<Neighbors> FindNeighbors(ExprPool& exprs, ExprId index, int width, const Slot& slot);
 
-// The hook's expressions are in terms of its vector and its lane. It finds the `available` values
-// in their places, and fills those `to_save`.
-std::string WriteHook(Emitter& emitter, const Hook& hook, const CarriedValues& available,
-                      const CarriedValues& to_save);
+// The hook's expressions are in terms of its vector and its lane.
+std::string WriteHook(Emitter& emitter, const Hook& hook);
 
 }  // namespace shapevm

@@ -1,4 +1,4 @@
-// What only sm_90a has: transaction barriers, the copy engine (TMA) and warpgroup products (wgmma).
+// What only sm_90a has: mbarriers that count bytes, the Tensor Memory Accelerator (TMA) and wgmma.
 #pragma once
 
 #include "ops/kernels/prelude.cuh"
@@ -11,7 +11,7 @@ DEVICE int Warpgroup() { return Shuffle(Thread() / kWarpgroupSize, 0); }
 // SyncBlock, for warpgroups that arrive from different places in the code.
 DEVICE void SyncWarpgroups() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
-// A warpgroup gives registers back to its block, or waits to get more.
+// For warp specialization: a warpgroup gives registers back to its block, or waits to get more.
 template <int kCount>
 DEVICE void LowerRegisters() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
@@ -22,11 +22,11 @@ DEVICE void RaiseRegisters() {
 }
 
 // Orders the threads' writes to shared memory before the tensor cores' reads of it.
-DEVICE void FenceForTensorCores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void FenceProxyAsync() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// A barrier in shared memory. A phase ends once all arrivals and all the bytes that they announce
+// An mbarrier in shared memory. A phase ends once all arrivals and all the bytes that they announce
 // are in. Phases are told apart by their parity.
-class Barrier {
+class Mbarrier {
  public:
   DEVICE void Initialize(u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals)
@@ -34,23 +34,23 @@ class Barrier {
   }
 
   // Comes after initializing, and before the barrier that lets other threads begin.
-  static DEVICE void Publish() {
+  static DEVICE void FenceInit() {
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-    FenceForTensorCores();
+    FenceProxyAsync();
   }
 
   DEVICE void Arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
   }
 
-  DEVICE void ArriveAndExpect(u32 bytes) {
+  DEVICE void ArriveAndExpectTx(u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()),
                  "r"(bytes)
                  : "memory");
   }
 
-  // Arrives once this thread's calls of CopyAsync have landed.
-  DEVICE void ArriveAfterCopies() {
+  // Arrives once this thread's calls of CpAsync have landed.
+  DEVICE void ArriveAfterCpAsync() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
                  : "memory");
   }
@@ -65,7 +65,7 @@ class Barrier {
   }
 
   // Arrive and Wait between the blocks of a cluster, which order the stores that came before.
-  DEVICE void ArriveInBlock(int rank) {
+  DEVICE void ArriveRemote(int rank) {
     asm volatile(
         "{ .reg .b32 barrier;\n"
         "mapa.shared::cluster.u32 barrier, %0, %1;\n"
@@ -73,7 +73,7 @@ class Barrier {
         "r"(rank)
         : "memory");
   }
-  DEVICE void WaitForBlocks(u32 parity) {
+  DEVICE void WaitForRemote(u32 parity) {
     asm volatile(
         "{ .reg .pred ended;\n"
         "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 ended, [%0], %1;\n"
@@ -92,14 +92,14 @@ class Barrier {
 // them, threads 0 to kThreads - 1 call Expect, then Send any number of times, then Wait. It serves
 // once.
 template <int kBlocks, int kThreads>
-class Delivery {
+class ClusterExchange {
  public:
 #if __CUDACC_VER_MAJOR__ > 12 || __CUDACC_VER_MINOR__ >= 1
   // Asynchronous stores count their bytes on the receiver's barrier.
   DEVICE void Initialize() { barrier_.Initialize(1); }
 
   DEVICE void Expect(u32 bytes) {
-    if (Thread() == 0) barrier_.ArriveAndExpect(bytes);
+    if (Thread() == 0) barrier_.ArriveAndExpectTx(bytes);
   }
 
   DEVICE void Send(int rank, Vector<f32, 4>* to, const f32* values) {
@@ -122,18 +122,18 @@ class Delivery {
   DEVICE void Expect(u32) {}
 
   DEVICE void Send(int rank, Vector<f32, 4>* to, const f32* values) {
-    *InBlock(to, rank) = {values[0], values[1], values[2], values[3]};
+    *MapSharedRank(to, rank) = {values[0], values[1], values[2], values[3]};
   }
 
   DEVICE void Wait() {
 #pragma unroll
-    for (int rank = 0; rank < kBlocks; ++rank) barrier_.ArriveInBlock(rank);
-    barrier_.WaitForBlocks(0);
+    for (int rank = 0; rank < kBlocks; ++rank) barrier_.ArriveRemote(rank);
+    barrier_.WaitForRemote(0);
   }
 #endif
 
  private:
-  Barrier barrier_;
+  Mbarrier barrier_;
 };
 
 // As jit/driver/tensor_map.h encodes it. Coordinates come fastest first.
@@ -141,7 +141,7 @@ class alignas(64) TensorMap {
  public:
   DEVICE void Prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
-  DEVICE void CopyTile(void* to, Barrier& barrier, int x, int y, int z) const {
+  DEVICE void TmaLoad(void* to, Mbarrier& barrier, int x, int y, int z) const {
     asm volatile(
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(SharedAddress(to)),
@@ -149,7 +149,7 @@ class alignas(64) TensorMap {
         : "memory");
   }
 
-  DEVICE void CopyTile(void* to, Barrier& barrier, int v, int w, int x, int y, int z) const {
+  DEVICE void TmaLoad(void* to, Mbarrier& barrier, int v, int w, int x, int y, int z) const {
     asm volatile(
         "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(SharedAddress(to)),
@@ -161,31 +161,31 @@ class alignas(64) TensorMap {
   u8 bytes_[128];
 };
 
-// Warpgroup products run in the background, in groups. The instruction itself names each of its
-// sums, so the host writes it out: see matmul/warpgroup_product.h.
+// wgmma runs asynchronously, in groups. The instruction names each register of its accumulator, so
+// the host writes it out: see matmul/wgmma_instruction.h.
 
-DEVICE void BeginProducts() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-DEVICE void CommitProducts() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void WgmmaFence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void WgmmaCommit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // Waits for all groups but the latest kPending.
 template <int kPending>
-DEVICE void WaitForProducts() {
+DEVICE void WgmmaWait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Keeps the compiler from moving accesses to a product's registers across this point.
+// Keeps the compiler from moving accesses to an accumulator across this point.
 template <int kCount>
 DEVICE void PinRegisters(f32 (&fragments)[kCount][4]) {
 #pragma unroll
   for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+f"(fragments[i / 4][i % 4])::"memory");
 }
 
-// How a product finds the part of a Panel from (outer, inner) on.
-template <typename Panel>
-DEVICE u64 Describe(const Panel& panel, u32 outer, u32 inner) {
+// The matrix descriptor by which wgmma finds the part of a SharedTile from (outer, inner) on.
+template <typename Tile>
+DEVICE u64 Descriptor(const Tile& tile, u32 outer, u32 inner) {
   constexpr u64 kSwizzled = u64(1) << 62;
   constexpr u64 kEightLines = u64(8 * 128 / 16) << 32;
-  constexpr u64 kNextSheet = u64(Panel::kAlongInner ? 1 : Panel::kSheetBytes / 16) << 16;
-  const u32 start = SharedAddress(&panel) % (1 << 18) / 16 + Panel::Offset(outer, inner) / 16;
-  return kSwizzled | kEightLines | kNextSheet | start;
+  constexpr u64 kNextBox = u64(Tile::kKMajor ? 1 : Tile::kBoxBytes / 16) << 16;
+  const u32 start = SharedAddress(&tile) % (1 << 18) / 16 + Tile::Offset(outer, inner) / 16;
+  return kSwizzled | kEightLines | kNextBox | start;
 }

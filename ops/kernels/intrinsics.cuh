@@ -16,17 +16,17 @@ DEVICE u8* SharedBytes() {
 
 DEVICE u32 SharedAddress(const void* at) { return u32(__cvta_generic_to_shared(at)); }
 
-// Programmatic dependent launch, on sm_90 and later. A kernel may start before the one ahead of it
-// has ended, and until it has waited, it may touch no global memory but constants.
+// Programmatic dependent launch (PDL), on sm_90 and later. A kernel may start before the previous
+// one has ended, and until it has waited, it may touch no global memory but constants.
 
-DEVICE void WaitForPredecessor() {
+DEVICE void PdlWait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 // The next kernel may start once each block of this one has said so.
-DEVICE void ReleaseSuccessor() {
+DEVICE void PdlLaunchDependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -62,10 +62,10 @@ DEVICE u32 WarpSum(u32 word) {
 
 // Bits.
 
-DEVICE int CountBits(u32 word) { return __popc(word); }
+DEVICE int PopCount(u32 word) { return __popc(word); }
 
 // Each of the four digits of `places` numbers a byte: 0 to 3 are in `low`, and 4 to 7 in `high`.
-DEVICE u32 PickBytes(u32 low, u32 high, u32 places) { return __byte_perm(low, high, places); }
+DEVICE u32 PermuteBytes(u32 low, u32 high, u32 places) { return __byte_perm(low, high, places); }
 
 DEVICE u32 MultiplyHigh(u32 a, u32 b) { return __umulhi(a, b); }
 DEVICE u64 MultiplyHigh(u64 a, u64 b) { return __umul64hi(a, b); }
@@ -73,7 +73,7 @@ DEVICE u64 MultiplyHigh(u64 a, u64 b) { return __umul64hi(a, b); }
 // Global memory.
 
 // Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that no thread of this launch writes. The
-// compiler may move the load of a constant anywhere, even above WaitForPredecessor.
+// compiler may move the load of a constant anywhere, even above PdlWait.
 template <int kBytes, bool kIsConstant = false>
 DEVICE void LoadReadOnly(void* to, const void* from) {
   using Access = If<kBytes == 16, uint4,
@@ -82,10 +82,10 @@ DEVICE void LoadReadOnly(void* to, const void* from) {
   *static_cast<Access*>(to) = kIsConstant ? __ldg(source) : *source;
 }
 
-// Starts a copy of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`. What the block
-// will copy again is kept in L1.
+// Starts a cp.async of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`. What the
+// block will copy again is kept in L1.
 template <int kBytes, bool kRepeats = false>
-DEVICE void CopyAsync(void* shared, const void* global, bool valid) {
+DEVICE void CpAsync(void* shared, const void* global, bool valid) {
 #if __CUDA_ARCH__ >= 800
   const u32 to = SharedAddress(shared);
   const u32 size = valid ? kBytes : 0;
@@ -105,7 +105,7 @@ DEVICE void CopyAsync(void* shared, const void* global, bool valid) {
 }
 
 // Closes the group of copies that this thread has started since the last call.
-DEVICE void CommitCopies() {
+DEVICE void CpAsyncCommit() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
@@ -113,7 +113,7 @@ DEVICE void CommitCopies() {
 
 // Waits for all of this thread's groups but the latest kPending.
 template <int kPending>
-DEVICE void WaitForCopies() {
+DEVICE void CpAsyncWait() {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 #endif
@@ -240,7 +240,7 @@ DEVICE f32 MinOrNan(f32 a, f32 b) {
 
 // Loads four 8x8 matrices of halves. Lane i names row i % 8 of matrix i / 8, in shared memory.
 template <bool kTranspose>
-DEVICE void LoadMatrices(u32 (&to)[4], const void* row) {
+DEVICE void LdMatrix(u32 (&to)[4], const void* row) {
   if constexpr (kTranspose) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
@@ -254,14 +254,14 @@ DEVICE void LoadMatrices(u32 (&to)[4], const void* row) {
   }
 }
 
-// sums[16x8] += a[16x16] * b[16x8], in the fragments of mma.m16n8k16. bf16 needs sm_80.
+// d[16x8] += a[16x16] * b[16x8], in the fragments of mma.m16n8k16. bf16 needs sm_80.
 template <typename Half>
-DEVICE void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+DEVICE void MmaSync(f32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
 #define SHAPEVM_MMA(type)                                                    \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
       ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kSame<Half, f16>) {
     SHAPEVM_MMA("f16");
@@ -274,7 +274,7 @@ DEVICE void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) 
   for (int half = 0; half < 2; ++half) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 "
         "{%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
   }
 #endif
@@ -287,22 +287,22 @@ DEVICE u32 RoundToTf32(f32 value) {
   return rounded;
 }
 
-// sums[16x8] += a[16x8] * b[8x8], in the fragments of mma.m16n8k8.
-DEVICE void MultiplyMatricesTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+// d[16x8] += a[16x8] * b[8x8], in the fragments of mma.m16n8k8.
+DEVICE void MmaSyncTf32(f32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 // Clusters, which need sm_90.
 
-DEVICE void ArriveAtCluster() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
-DEVICE void WaitForCluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+DEVICE void ClusterArrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+DEVICE void ClusterWait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// The same place in the shared memory of another block of the cluster.
+// The same place in another block of the cluster, in distributed shared memory.
 template <typename T>
-DEVICE T* InBlock(T* shared, int rank) {
+DEVICE T* MapSharedRank(T* shared, int rank) {
   asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(rank));
   return shared;
 }

@@ -53,7 +53,7 @@ struct Kernel {
   std::vector<Size> sizes;
   std::vector<TensorMap> tensor_maps;
   bool wide_index = false;
-  bool allows_pdl = false;   // Whether the skeleton itself calls FollowPredecessor.
+  bool allows_pdl = false;   // Whether the skeleton itself calls PdlWaitAndLaunchDependents.
   int blocks_per_sm = 0;     // That its registers must leave room for, or 0 for any.
   std::optional<Unit> unit;  // Of a matrix product.
   jit::Geometry geometry;    // But for argument_bytes.

@@ -17,9 +17,9 @@ struct Window {
 };
 
 // Every kernel calls this before it touches anything but constants.
-DEVICE void FollowPredecessor() {
-  WaitForPredecessor();
-  ReleaseSuccessor();
+DEVICE void PdlWaitAndLaunchDependents() {
+  PdlWait();
+  PdlLaunchDependents();
 }
 
 DEVICE int Thread() { return threadIdx.x; }

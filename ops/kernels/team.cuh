@@ -3,10 +3,10 @@
 
 #include "ops/kernels/prelude.cuh"
 
-// A team of neighboring threads works on the same rows: kColumnThreads take different columns, and
-// within each of those, kRowThreads take neighboring rows. Hooks' vectors run along the rows if
-// kAcross, and along the columns otherwise. Either way, neighboring threads touch neighboring
-// memory.
+// A *team* is the neighboring threads that work on the same rows, from part of a warp to a block.
+// kColumnThreads take different columns, and within each of those, kRowThreads take neighboring
+// rows. Hooks' vectors run along the rows if kAcross, and along the columns otherwise. Either way,
+// accesses are coalesced.
 template <typename Kernel>
 struct Team {
   static constexpr int kRowThreads = Kernel::kRowThreads;

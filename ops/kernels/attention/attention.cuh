@@ -1,25 +1,25 @@
-// Attention that never stores its scores. Each warp takes 16 queries through the keys, a tile at a
-// time, and keeps a running softmax: the largest score so far, and sums that are relative to it.
+// Flash attention. Each warp takes 16 queries through the keys, a tile at a time, with an online
+// softmax: it keeps each row's maximum so far, and sums that are relative to it.
 //
 // One tile's scores are multiplied along with the values of the tile before. Where queries are few,
-// several blocks each take a part of the keys, and a row program joins what they store.
+// blocks split the keys (split-KV, or flash decoding), and a row program joins what they store.
 #pragma once
 
 #include "ops/kernels/matmul/epilogue.cuh"
-#include "ops/kernels/matmul/panel.cuh"
+#include "ops/kernels/matmul/shared_tile.cuh"
 
 // Which rows give zeros instead of NaN.
 enum class Guard { kNone, kMaskedRows, kNanRows };
 
-// The Core fills the panels of keys and values. It starts the two products, and Finish waits for
+// The Core fills the tiles of keys and values. It starts the two products, and Finish waits for
 // them.
 template <typename Kernel, typename Core>
-class Attention {
+class FlashAttention {
  public:
-  DEVICE Attention(const Kernel& kernel, Index block)
+  DEVICE FlashAttention(const Kernel& kernel, Index block)
       : kernel_(kernel), shared_(SharedAs<Kernel, Shared>()) {
     // Under a causal mask the last queries take longest, so they go first.
-    const Banded place(Quotient(block, kernel.parts), kernel.batches, kernel.row_tiles);
+    const Rasterized place(Quotient(block, kernel.parts), kernel.batches, kernel.row_tiles);
     tile_ = {place.row, (kernel.row_tiles - 1 - place.column) * kRows, 0};
     part_ = Modulo(block, kernel.parts);
   }
@@ -29,18 +29,18 @@ class Attention {
     Core::Begin();
     Core::template Fill<K>(kernel_, shared_.keys[0], {tile_.batch, key, 0}, 0);
     shared_.queries.template Fill<kThreads>(kernel_, {tile_.batch, tile_.row, 0});
-    CommitCopies();
+    CpAsyncCommit();
     FindLimits(key);
     LoadAhead(key, 0);
 
-    WaitForCopies<1>();
-    Core::ShowCopies();
+    CpAsyncWait<1>();
+    Core::FenceCpAsync();
     Core::Sync();
     MultiplyKeys(0);
-    Core::Finish(scores_, sums_);
+    Core::Finish(scores_, accumulator_);
     KeepPace(key, 0);
-    Weigh(key);
-    PackWeights();
+    OnlineSoftmax(key);
+    PackProbabilities();
 
     u32 turn = 0;  // Counts the tiles.
 #pragma unroll 1
@@ -50,19 +50,19 @@ class Attention {
       MultiplyKeys(turn);
       MultiplyValues(turn - 1);
       if (!Lags()) LoadAhead(key, turn);
-      Core::Finish(scores_, sums_);
+      Core::Finish(scores_, accumulator_);
       KeepPace(key, turn);
-      const Vector<f32, 2> factors = Weigh(key);
+      const Vector<f32, 2> factors = OnlineSoftmax(key);
       if (Ballot(factors[0] != 1 || factors[1] != 1) != 0) {
         ForEachSum([&](f32& sum, int half) { sum *= factors[half]; });
       }
-      PackWeights();
+      PackProbabilities();
     }
 
     if (!Lags()) Await();
     MultiplyValues(turn);
-    Core::Finish(scores_, sums_);
-    if constexpr (kKeys == 16 && Kernel::kBuffers == 1) MixRemainders();
+    Core::Finish(scores_, accumulator_);
+    if constexpr (kKeys == 16 && Kernel::kBuffers == 1) MultiplyRemainders();
     Store();
   }
 
@@ -74,17 +74,17 @@ class Attention {
   static constexpr int kKeys = Kernel::kTileKeys;
   static constexpr int kColumns = Kernel::kTileColumns;
 
-  // Finite, so that a masked score less the largest is -inf and not NaN.
-  static constexpr f32 kLeastLargest = -3.40282347e38f;
+  // Finite, so that a masked score less the maximum is -inf and not NaN.
+  static constexpr f32 kLeastMax = -3.40282347e38f;
 
-  // A row keeps its largest score until another is 2 to this power heavier. Halves have room for
-  // such weights, and the sums seldom need scaling.
+  // A row keeps its maximum until a probability passes 2 to this power. Halves have room for that,
+  // and the accumulator seldom needs rescaling.
   static constexpr f32 kHeadroom = 8;
 
   struct Shared {
-    Panel<typename Kernel::Q, kRows, Kernel::kTileDepth> queries;
-    Panel<K, kKeys, Kernel::kTileDepth> keys[Kernel::kBuffers];
-    Panel<V, kColumns, kKeys> values[Kernel::kBuffers];
+    SharedTile<typename Kernel::Q, kRows, Kernel::kTileDepth> queries;
+    SharedTile<K, kKeys, Kernel::kTileDepth> keys[Kernel::kBuffers];
+    SharedTile<V, kColumns, kKeys> values[Kernel::kBuffers];
   };
 
   // A thread has two rows, the halves of its fragments. Past the last row, it repeats that one.
@@ -125,30 +125,30 @@ class Attention {
     }
     Core::template Fill<V>(kernel_, shared_.values[turn % Kernel::kBuffers], {tile_.batch, 0, key},
                            turn);
-    CommitCopies();
+    CpAsyncCommit();
   }
 
   // Past this, the threads' copies have landed, and the older buffers are free.
   static DEVICE void Await() {
-    if constexpr (K::kFeed != Feed::kTensorMap || V::kFeed != Feed::kTensorMap) {
-      WaitForCopies<0>();
-      Core::ShowCopies();
+    if constexpr (!K::kUsesTma || !V::kUsesTma) {
+      CpAsyncWait<0>();
+      Core::FenceCpAsync();
     }
     Core::Sync();
   }
 
   DEVICE void MultiplyKeys(u32 turn) {
-    Core::template AwaitPanel<K>(turn);
-    Core::Score(scores_, shared_.queries, shared_.keys[turn % Kernel::kBuffers]);
+    Core::template AwaitTile<K>(turn);
+    Core::MultiplyKeys(scores_, shared_.queries, shared_.keys[turn % Kernel::kBuffers]);
   }
 
   DEVICE void MultiplyValues(u32 turn) {
-    Core::template AwaitPanel<V>(turn);
-    Core::Mix(sums_, weights_, shared_.values[turn % Kernel::kBuffers]);
+    Core::template AwaitTile<V>(turn);
+    Core::MultiplyValues(accumulator_, probabilities_, shared_.values[turn % Kernel::kBuffers]);
   }
 
-  // A second warpgroup meets the first between its products and its softmax, not before its
-  // products. Each then has the tensor cores while the other works on its softmax.
+  // Ping-pong scheduling: a second warpgroup meets the first between its products and its softmax,
+  // not before its products. Each then has the tensor cores while the other works on its softmax.
   static DEVICE bool Lags() { return Kernel::kBuffers > 1 && Core::IsSecondWarpgroup(); }
 
   DEVICE void KeepPace(Index key, u32 turn) {
@@ -160,7 +160,7 @@ class Attention {
   template <typename Visit>
   DEVICE void ForEachSum(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < kColumns / 2; ++i) visit(sums_[i / 4][i % 4], i % 4 / 2);
+    for (int i = 0; i < kColumns / 2; ++i) visit(accumulator_[i / 4][i % 4], i % 4 / 2);
   }
 
   // Puts the tile's products through the Score hook, and hides the keys past each row's limit.
@@ -181,8 +181,8 @@ class Attention {
     }
   }
 
-  DEVICE f32 LargestScore(int half) const {
-    Vector<f32, 2> pair = {kLeastLargest, kLeastLargest};
+  DEVICE f32 MaxScore(int half) const {
+    Vector<f32, 2> pair = {kLeastMax, kLeastMax};
 #pragma unroll
     for (const auto& fragment : scores_)
       pair = {Max(pair[0], fragment[2 * half]), Max(pair[1], fragment[2 * half + 1])};
@@ -191,58 +191,57 @@ class Attention {
     return Max(largest, ShuffleXor(largest, 2));
   }
 
-  // Turns the tile's products into weights, and returns what the earlier sums must be scaled by.
-  DEVICE Vector<f32, 2> Weigh(Index key) {
+  // Turns the tile's products into unnormalized probabilities, and returns the rescaling factors.
+  DEVICE Vector<f32, 2> OnlineSoftmax(Index key) {
     Score(key);
-    const f32 rate =
-        FromBits<f32>(kernel_.rate);  // A weight is 2 to the power of rate times its score.
+    const f32 rate = FromBits<f32>(kernel_.rate);  // A probability is exp2(rate * score).
     Vector<f32, 2> factors;
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const f32 seen = LargestScore(half);
-      const bool grows = (seen - largest_[half]) * rate > kHeadroom;
-      factors[half] = grows ? FastExp2((largest_[half] - seen) * rate) : 1;
-      if (grows) largest_[half] = seen;
+      const f32 seen = MaxScore(half);
+      const bool grows = (seen - row_max_[half]) * rate > kHeadroom;
+      factors[half] = grows ? FastExp2((row_max_[half] - seen) * rate) : 1;
+      if (grows) row_max_[half] = seen;
 
-      const f32 largest = largest_[half];
-      totals_[half] *= factors[half];
+      const f32 largest = row_max_[half];
+      row_sum_[half] *= factors[half];
 #pragma unroll
       for (auto& fragment : scores_) {
         f32* pair = &fragment[2 * half];
         pair[0] = FastExp2((pair[0] - largest) * rate);
         pair[1] = FastExp2((pair[1] - largest) * rate);
-        totals_[half] += pair[0] + pair[1];
+        row_sum_[half] += pair[0] + pair[1];
       }
     }
     return factors;
   }
 
-  // Two fragments of sums are laid out like one of a left operand.
-  DEVICE void PackWeights() {
+  // Two accumulator fragments are laid out like one of a left operand.
+  DEVICE void PackProbabilities() {
 #pragma unroll
     for (int i = 0; i < kKeys / 4; ++i) {
       const f32* pair = &scores_[i / 2][i % 2 * 2];
-      weights_[i / 4][i % 4] = Pack<typename V::Value>(pair[0], pair[1]);
+      probabilities_[i / 4][i % 4] = Pack<typename V::Value>(pair[0], pair[1]);
     }
   }
 
-  // Among so few keys, the errors of rounding the weights do not average out. So what the rounding
-  // dropped is mixed in too.
-  DEVICE void MixRemainders() {
+  // Among so few keys, the errors of rounding probabilities do not average out. So what the
+  // rounding dropped is multiplied too.
+  DEVICE void MultiplyRemainders() {
 #pragma unroll
     for (auto& fragment : scores_) {
 #pragma unroll
-      for (f32& weight : fragment) weight -= Widen(Cast<typename V::Value>(weight));
+      for (f32& probability : fragment) probability -= Widen(Cast<typename V::Value>(probability));
     }
-    PackWeights();
+    PackProbabilities();
     MultiplyValues(0);
-    Core::Finish(scores_, sums_);
+    Core::Finish(scores_, accumulator_);
   }
 
   DEVICE void Store() {
     Origin warp = tile_.Moved(16 * Warp(), 0);
 #pragma unroll
-    for (f32& total : totals_.items) {
+    for (f32& total : row_sum_.items) {
       total += ShuffleXor(total, 1);
       total += ShuffleXor(total, 2);
     }
@@ -250,14 +249,15 @@ class Attention {
       warp.batch += part_ * kernel_.batches;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        if (Lane() % 4 == 0) kernel_.StoreRow(warp.batch, Row(half), largest_[half], totals_[half]);
+        if (Lane() % 4 == 0)
+          kernel_.StoreRow(warp.batch, Row(half), row_max_[half], row_sum_[half]);
       }
     } else {
-      const Vector<f32, 2> inverses = {1 / totals_[0], 1 / totals_[1]};
+      const Vector<f32, 2> inverses = {1 / row_sum_[0], 1 / row_sum_[1]};
       ForEachSum(
-          [&](f32& sum, int half) { sum = GivesZeros(totals_[half]) ? 0 : sum * inverses[half]; });
+          [&](f32& sum, int half) { sum = GivesZeros(row_sum_[half]) ? 0 : sum * inverses[half]; });
     }
-    StoreFragments<false>(kernel_, warp, sums_);
+    StoreFragments<false>(kernel_, warp, accumulator_);
   }
 
   static DEVICE bool GivesZeros(f32 total) {
@@ -271,12 +271,12 @@ class Attention {
   Index part_;
   Index end_;  // Of the keys that the block goes through.
 
-  // One for each of the thread's rows. Its totals are over its own keys alone, until the end.
+  // One for each of the thread's rows. Its sums are over its own keys alone, until the end.
   Vector<Index, 2> limits_;
-  Vector<f32, 2> largest_ = {kLeastLargest, kLeastLargest};
-  Vector<f32, 2> totals_ = {};
+  Vector<f32, 2> row_max_ = {kLeastMax, kLeastMax};
+  Vector<f32, 2> row_sum_ = {};
 
   f32 scores_[kKeys / 8][4];
-  u32 weights_[kKeys / 16][4];
-  f32 sums_[kColumns / 8][4] = {};
+  u32 probabilities_[kKeys / 16][4];
+  f32 accumulator_[kColumns / 8][4] = {};
 };

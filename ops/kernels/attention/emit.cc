@@ -5,7 +5,7 @@
 #include "base/math.h"
 #include "ops/kernels/attention/restate.h"
 #include "ops/kernels/attention/tiling.h"
-#include "ops/kernels/matmul/warpgroup_product.h"
+#include "ops/kernels/matmul/wgmma_instruction.h"
 
 namespace shapevm {
 namespace {
@@ -20,19 +20,17 @@ void AddOperands(Emitter& emitter, const Job& job, const family::Attention& atte
   AddOperand(emitter, {job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth},
              {tiling.core});
   AddOperand(emitter, {job, "K", attention.k, keys, depth},
-             {.core = tiling.core, .tensor_map_lines = lines});
+             {.core = tiling.core, .tma_box_lines = lines});
   AddOperand(emitter, {job, "V", attention.v, {kColumn, attention.columns, "columns"}, keys},
-             {.core = tiling.core, .lines_along_inner = false, .tensor_map_lines = lines});
+             {.core = tiling.core, .k_major = false, .tma_box_lines = lines});
   if (tiling.core != Core::kWgmma) return;
 
-  using enum WarpgroupProduct::Source;
+  using enum WgmmaInstruction::Source;
   const DType type = emitter.exprs()[attention.q].type;
   emitter.Member(
-      WarpgroupProduct{"MultiplyKeys", type, tiling.tile_keys, kLinesAlongInner, kLinesAlongInner}
-          .ToString());
-  emitter.Member(
-      WarpgroupProduct{"MultiplyValues", type, tiling.tile_columns, kRegisters, kLinesAlongOuter}
-          .ToString());
+      WgmmaInstruction{"MultiplyKeys", type, tiling.tile_keys, kKMajor, kKMajor}.ToString());
+  emitter.Member(WgmmaInstruction{"MultiplyValues", type, tiling.tile_columns, kRegisters, kMnMajor}
+                     .ToString());
 }
 
 void AddScores(Emitter& emitter, const family::Attention& attention, bool is_split) {
@@ -45,18 +43,11 @@ void AddScores(Emitter& emitter, const family::Attention& attention, bool is_spl
   const int vector = emitter.exprs()[score].reads_memory && attention.keys % 2 == 0 ? 2 : 1;
   emitter.Constant("kScoreVector", vector);
   emitter.Flag("kHasLimit", limit.has_value());
-  emitter.AddHook({.name = "Limit",
-                   .coordinates = {kBatch, kRow},
-                   .parameters = {"Index& limit"},
-                   .outputs = {{"limit", limit.value_or(emitter.exprs().Index(attention.keys))}}});
-  const Code element = {"scores[", Code::Lane(), "]"};
-  emitter.AddHook({.name = "Score",
-                   .coordinates = {kBatch, kRow, kInner},
-                   .parameters = {"f32* scores"},
-                   .along = kInner,
-                   .width = vector,
-                   .inputs = {{Result(0), element}},
-                   .outputs = {{element, score}}});
+  const ExprId end = limit.value_or(emitter.exprs().Index(attention.keys));
+  emitter.AddHook({"Limit", {kBatch, kRow}, {HookParameter::Output("Index", "limit", end)}});
+  const Code element = {"[", Code::Lane(), "]"};
+  const HookParameter scores = {"f32*", "scores", {{Result(0), element}}, {{score, element}}};
+  emitter.AddHook({"Score", {kBatch, kRow, kInner}, {scores}, kInner, vector});
 }
 
 Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Store>& row_stores) {
@@ -92,8 +83,8 @@ Kernel Emit(const Job& job, const AttentionTiling& tiling, const std::vector<Sto
             8);
   emitter.AddHook({.name = "StoreRow",
                    .coordinates = {kBatch, kRow},
-                   .parameters = {"f32 largest", "f32 total"},
-                   .inputs = {{Result(2), "largest"}, {Result(3), "total"}},
+                   .parameters = {HookParameter::Input("f32", Result(2)),
+                                  HookParameter::Input("f32", Result(3))},
                    .stores = row_stores});
 
   Kernel kernel = std::move(emitter).Finish(attention.batches * row_tiles * tiling.parts,

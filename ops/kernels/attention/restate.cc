@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/kernels/matmul/restate.h"
+#include "ops/kernels/matmul/transform.h"
 
 namespace shapevm {
 namespace {

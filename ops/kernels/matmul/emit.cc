@@ -1,10 +1,10 @@
 // Generates matmuls.
 #include "base/math.h"
 #include "ops/kernels/access.h"
-#include "ops/kernels/matmul/restate.h"
-#include "ops/kernels/matmul/skinny.h"
+#include "ops/kernels/matmul/gemv.h"
 #include "ops/kernels/matmul/tiling.h"
-#include "ops/kernels/matmul/warpgroup_product.h"
+#include "ops/kernels/matmul/transform.h"
+#include "ops/kernels/matmul/wgmma_instruction.h"
 
 namespace shapevm {
 namespace {
@@ -18,21 +18,20 @@ Emitter Begin(const Job& job, Core core) {
 }
 
 void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& tiling) {
-  const bool has_copy_engine = tiling.core == Core::kWgmma;
+  const bool has_tma = tiling.core == Core::kWgmma;
   const Operand& b = product.b;
 
-  // The copy engine interleaves only whole groups of columns, and has no axis left for a batch.
-  const bool prefers_plain = has_copy_engine && b.strides &&
-                             (b.outer.size % 32 != 0 || emitter.exprs()[b.value].Uses(kBatch));
-  const bool interleaved = tiling.core != Core::kScalar && b.along_inner && !prefers_plain;
-  const auto add = [&](const Operand& operand, int tile_outer, bool interleaves) {
-    const bool along_inner = Product::LinesAlongInner(operand);
-    const int lines = along_inner ? tile_outer : tiling.tile_inner;
-    AddOperand(emitter, operand,
-               {tiling.core, along_inner, interleaves, has_copy_engine ? lines : 0});
+  // TMA permutes only whole groups of columns, and has no axis left for a batch.
+  const bool prefers_plain =
+      has_tma && b.strides && (b.outer.size % 32 != 0 || emitter.exprs()[b.value].Uses(kBatch));
+  const bool permuted = tiling.core != Core::kScalar && b.along_inner && !prefers_plain;
+  const auto add = [&](const Operand& operand, int tile_outer, bool permutes) {
+    const bool k_major = Product::IsKMajor(operand);
+    const int lines = k_major ? tile_outer : tiling.tile_inner;
+    AddOperand(emitter, operand, {tiling.core, k_major, permutes, has_tma ? lines : 0});
   };
   add(product.a, tiling.tile_rows, false);
-  add(b, tiling.tile_columns, interleaved);
+  add(b, tiling.tile_columns, permuted);
 }
 
 // Returns the number of blocks.
@@ -45,13 +44,13 @@ int64_t AddWgmma(Emitter& emitter, const Job& job, const Product& product,
   emitter.AddSize("steps", CeilDiv(product.sizes.inner, tiling.tile_inner));
 
   emitter.Constant("kSplits", tiling.splits);
-  emitter.Constant("kRunsAhead", tiling.runs_ahead);
+  emitter.Constant("kSegmentsAhead", tiling.segments_ahead);
   emitter.Flag("kTradesRegisters", tiling.producer_registers > 0);
   emitter.Constant("kProducerRegisters", tiling.producer_registers);
   emitter.Constant("kConsumerRegisters", tiling.consumer_registers);
-  emitter.Member(WarpgroupProduct{"Multiply", product.a.type, tiling.tile_columns,
-                                  WarpgroupProduct::InPanel(Product::LinesAlongInner(product.a)),
-                                  WarpgroupProduct::InPanel(Product::LinesAlongInner(product.b))}
+  emitter.Member(WgmmaInstruction{"Multiply", product.a.type, tiling.tile_columns,
+                                  WgmmaInstruction::InSharedTile(Product::IsKMajor(product.a)),
+                                  WgmmaInstruction::InSharedTile(Product::IsKMajor(product.b))}
                      .ToString());
   return clusters * tiling.splits;
 }
@@ -68,7 +67,7 @@ Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) 
     emitter.Constant("kWarpColumns", tiling.part_columns);
   } else {
     emitter.Type("Sum", Name(ComputeType(product.a.type)));
-    emitter.Constant("kRuns", tiling.part_rows / 4);
+    emitter.Constant("kSegments", tiling.part_rows / 4);
   }
   AddOperands(emitter, product, tiling);
   AddStores(emitter, job, product.Results(job), tiling.core == Core::kScalar ? 4 : 8);
@@ -84,8 +83,8 @@ Kernel Emit(const Job& job, const Product& product, const MatmulTiling& tiling) 
 }
 
 // The tiling is for the matmul as a whole, and each part keeps its tiles.
-std::vector<Kernel> EmitSplit(const Job& job, const MatmulTiling& tiling) {
-  const SplitMatmul split = SplitInnerAxis(job, tiling.splits);
+std::vector<Kernel> EmitSplitK(const Job& job, const MatmulTiling& tiling) {
+  const SplitMatmul split = SplitK(job, tiling.splits);
   const Job parts = job.For(split.parts);
   std::vector<Kernel> kernels = Generate(job.For(split.join));
   kernels.insert(
@@ -94,11 +93,11 @@ std::vector<Kernel> EmitSplit(const Job& job, const MatmulTiling& tiling) {
   return kernels;
 }
 
-std::vector<Kernel> GenerateAsStated(const Job& job) {
+std::vector<Kernel> GenerateOriented(const Job& job) {
   const Product product(job, std::get<family::Matmul>(job.group.operation));
-  if (std::optional<Kernel> kernel = GenerateSkinny(job, product)) return {*std::move(kernel)};
+  if (std::optional<Kernel> kernel = GenerateGemv(job, product)) return {*std::move(kernel)};
   const MatmulTiling tiling = TileMatmul(job, product);
-  if (tiling.splits > 1 && tiling.core != Core::kWgmma) return EmitSplit(job, tiling);
+  if (tiling.splits > 1 && tiling.core != Core::kWgmma) return EmitSplitK(job, tiling);
   return {Emit(job, product, tiling)};
 }
 
@@ -108,9 +107,9 @@ std::vector<Kernel> GenerateAsStated(const Job& job) {
 std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul) {
   const bool along_rows =
       Accesses(job, {}, job.group.stores).Prefers(kRow, matmul.rows, kColumn, matmul.columns);
-  if (matmul.has_column_pairs || !along_rows) return GenerateAsStated(job);
+  if (matmul.has_column_pairs || !along_rows) return GenerateOriented(job);
   const Group transposed = Transposed(job.group);
-  return GenerateAsStated(job.For(transposed));
+  return GenerateOriented(job.For(transposed));
 }
 
 }  // namespace shapevm

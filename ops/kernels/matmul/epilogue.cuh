@@ -1,4 +1,4 @@
-// Hands a product's sums to its Store hook, as runs of neighboring columns.
+// The epilogue hands the accumulator to the Store hook in *segments*: neighboring sums of a row.
 #pragma once
 
 #include "ops/kernels/matmul/operand.cuh"
@@ -15,15 +15,14 @@ struct Origin {
 template <typename Kernel>
 DEVICE Origin TileOrigin(const Kernel& kernel, Index number) {
   const Index tiles = kernel.row_tiles * kernel.column_tiles;
-  const Banded tile(Modulo(number, tiles), kernel.row_tiles, kernel.column_tiles);
+  const Rasterized tile(Modulo(number, tiles), kernel.row_tiles, kernel.column_tiles);
   return {Quotient(number, tiles), tile.row * Kernel::kTileRows,
           tile.column * Kernel::kTileColumns};
 }
 
-// One run's way out. Fetch starts the loads of a bias or a residual, which Store then finds at
-// hand.
+// Stores one segment. Fetch starts the loads of a bias or a residual ahead of time.
 template <typename Kernel, int kLength>
-class RunStore {
+class SegmentStore {
  public:
   DEVICE void Fetch(const Kernel& kernel, const Origin& at) {
 #pragma unroll
@@ -36,12 +35,12 @@ class RunStore {
   }
 
   template <typename Sum>
-  DEVICE void Store(const Kernel& kernel, const Origin& at, const Vector<Sum, kLength>& run) {
+  DEVICE void Store(const Kernel& kernel, const Origin& at, const Vector<Sum, kLength>& segment) {
 #pragma unroll
     for (int i = 0; i < kLength / kSums; ++i) {
       Vector<Sum, kSums> values;
 #pragma unroll
-      for (int j = 0; j < kSums; ++j) values[j] = run[i * kSums + j];
+      for (int j = 0; j < kSums; ++j) values[j] = segment[i * kSums + j];
       const Index column = at.column + i * kSums;
       if ((HasWholeRows(kernel) || at.row < kernel.rows) &&
           (HasWholeColumns(kernel) || column < kernel.columns)) {
@@ -65,26 +64,26 @@ class RunStore {
 };
 
 // Tensor cores leave a warp's 16 rows in fragments of 8 columns. Each thread's share of them makes
-// runs of 8 columns: for every 32 columns, one in its upper row and one 8 rows below.
-constexpr int kRunLength = 8;
-using SumRun = Vector<f32, kRunLength>;
+// segments of 8 columns: for every 32 columns, one in its upper row and one 8 rows below.
+constexpr int kSegmentLength = 8;
+using Segment = Vector<f32, kSegmentLength>;
 
-DEVICE Origin RunOrigin(const Origin& warp, int run) {
-  return warp.Moved(Lane() / 4 + run % 2 * 8, Lane() % 4 * kRunLength + run / 2 * 32);
+DEVICE Origin SegmentOrigin(const Origin& warp, int segment) {
+  return warp.Moved(Lane() / 4 + segment % 2 * 8, Lane() % 4 * kSegmentLength + segment / 2 * 32);
 }
 
-// Unless the right operand was interleaved, the four threads of a row trade their pairs.
-template <bool kInterleaved, int kFragments>
-DEVICE SumRun TakeRun(const f32 (&fragments)[kFragments][4], int run) {
-  SumRun sums;
+// Unless the right operand was permuted, the four threads of a row trade their pairs.
+template <bool kPermuted, int kFragments>
+DEVICE Segment TakeSegment(const f32 (&fragments)[kFragments][4], int segment) {
+  Segment sums;
 #pragma unroll
-  for (int i = 0; i < kRunLength; ++i)
-    sums[i] = fragments[run / 2 * 4 + i / 2][run % 2 * 2 + i % 2];
+  for (int i = 0; i < kSegmentLength; ++i)
+    sums[i] = fragments[segment / 2 * 4 + i / 2][segment % 2 * 2 + i % 2];
 #pragma unroll
-  for (int lanes = 1; !kInterleaved && lanes < 4; lanes *= 2) {
+  for (int lanes = 1; !kPermuted && lanes < 4; lanes *= 2) {
     const bool upper = (Lane() & lanes) != 0;
 #pragma unroll
-    for (int i = 0; i < kRunLength; ++i) {
+    for (int i = 0; i < kSegmentLength; ++i) {
       if ((i & 2 * lanes) != 0) continue;
       const f32 traded = ShuffleXor(upper ? sums[i] : sums[i + 2 * lanes], lanes);
       sums[i] = upper ? traded : sums[i];
@@ -94,8 +93,8 @@ DEVICE SumRun TakeRun(const f32 (&fragments)[kFragments][4], int run) {
   return sums;
 }
 
-// Stores a warp's 16 rows, with the fetches of kAhead runs under way. `owns` picks the runs.
-template <typename Kernel, int kRuns, int kAhead>
+// Stores a warp's 16 rows, with kAhead fetches under way. `owns` picks the segments.
+template <typename Kernel, int kSegments, int kAhead>
 class Epilogue {
  public:
   DEVICE Epilogue(const Kernel& kernel, const Origin& warp) : kernel_(kernel), warp_(warp) {}
@@ -103,41 +102,42 @@ class Epilogue {
   template <typename Owns>
   DEVICE void Begin(Owns owns) {
 #pragma unroll
-    for (int run = 0; run < kAhead; ++run) Fetch(run, owns);
+    for (int segment = 0; segment < kAhead; ++segment) Fetch(segment, owns);
   }
 
   template <typename Owns, typename Take>
   DEVICE void Finish(Owns owns, Take take) {
-    // Two at a time, since the two runs of a column share their bias.
+    // Two at a time, since the two segments of a column share their bias.
 #pragma unroll
-    for (int pair = 0; pair < kRuns; pair += 2) {
+    for (int pair = 0; pair < kSegments; pair += 2) {
 #pragma unroll
-      for (int run = pair; run < pair + 2; ++run) {
-        if (owns(run)) stores_[run % kAhead].Store(kernel_, RunOrigin(warp_, run), take(run));
+      for (int i = pair; i < pair + 2; ++i) {
+        if (owns(i)) stores_[i % kAhead].Store(kernel_, SegmentOrigin(warp_, i), take(i));
       }
 #pragma unroll
-      for (int run = pair + kAhead; run < pair + kAhead + 2; ++run) Fetch(run, owns);
+      for (int i = pair + kAhead; i < pair + kAhead + 2; ++i) Fetch(i, owns);
     }
   }
 
  private:
   template <typename Owns>
-  DEVICE void Fetch(int run, Owns owns) {
-    if (run < kRuns && owns(run)) stores_[run % kAhead].Fetch(kernel_, RunOrigin(warp_, run));
+  DEVICE void Fetch(int segment, Owns owns) {
+    if (segment < kSegments && owns(segment))
+      stores_[segment % kAhead].Fetch(kernel_, SegmentOrigin(warp_, segment));
   }
 
   const Kernel& kernel_;
   const Origin warp_;
-  RunStore<Kernel, kRunLength> stores_[kAhead];
+  SegmentStore<Kernel, kSegmentLength> stores_[kAhead];
 };
 
-template <bool kInterleaved, typename Kernel, int kFragments>
+template <bool kPermuted, typename Kernel, int kFragments>
 DEVICE void StoreFragments(const Kernel& kernel, const Origin& warp,
                            const f32 (&fragments)[kFragments][4]) {
-  constexpr int kRuns = kFragments / 2;
+  constexpr int kSegments = kFragments / 2;
   const auto owns = [](int) { return true; };
-  constexpr int kAhead = kRuns < 4 ? kRuns : 4;
-  Epilogue<Kernel, kRuns, kAhead> epilogue(kernel, warp);
+  constexpr int kAhead = kSegments < 4 ? kSegments : 4;
+  Epilogue<Kernel, kSegments, kAhead> epilogue(kernel, warp);
   epilogue.Begin(owns);
-  epilogue.Finish(owns, [&](int run) { return TakeRun<kInterleaved>(fragments, run); });
+  epilogue.Finish(owns, [&](int segment) { return TakeSegment<kPermuted>(fragments, segment); });
 }

@@ -17,9 +17,9 @@ constexpr int kMaxStages = 8;
 
 constexpr int kReservedSharedBytes = 1024;  // By the driver, for each block.
 constexpr int kBarrierBytes = 1024;         // With their padding.
-constexpr int kParcelBytes = 1024;          // See wgmma.cuh.
+constexpr int kPartialBytes = 1024;         // See wgmma.cuh.
 
-// What a consumer needs beside its sums and its fetches.
+// What a consumer needs beside its accumulator and its fetches.
 constexpr int kWorkingRegisters = 40;
 
 // The model, in cycles of an SM. It is fitted to what each tiling adds to the time of whole
@@ -75,8 +75,8 @@ class HopperTiler {
            expr.op <= ScalarOp::kErf;
   }
 
-  // What one line costs the producing warps.
-  static double FeedingCycles(const Operand& operand) {
+  // What one line costs the producer.
+  static double ProducerCycles(const Operand& operand) {
     if (operand.strides) return 0;
     return operand.is_computed ? kUnpackedLineCycles : kGatheredLineCycles;
   }
@@ -94,7 +94,7 @@ class HopperTiler {
                         .tile_inner = 128 / SizeOf(product_.a.type),
                         .blocks_per_sm = blocks_per_sm,
                         .splits = splits};
-    if (!Product::LinesAlongInner(product_.b) && columns % 64 != 0) return std::nullopt;
+    if (!Product::IsKMajor(product_.b) && columns % 64 != 0) return std::nullopt;
     if (splits > std::min(Steps(tiling), target_.max_grid[0])) return std::nullopt;
 
     // All clusters must run at once, and larger ones leave some SMs of each GPC unused.
@@ -121,15 +121,15 @@ class HopperTiler {
       tiling.consumer_registers = available;
     }
     const int pairs_ahead = std::min(pairs, (available - least) / std::max(1, pair_registers_));
-    tiling.runs_ahead = 2 * std::max(1, pairs_ahead);
+    tiling.segments_ahead = 2 * std::max(1, pairs_ahead);
     return available >= least + std::min(pair_registers_, 16) - 8;
   }
 
   bool FitShared(MatmulTiling& tiling) const {
     const int64_t stage_bytes = int64_t{128} * (tiling.tile_rows + tiling.tile_columns);
-    const int64_t parcels =
+    const int64_t partials =
         tiling.splits > 1 ? tiling.tile_rows / 16 * tiling.tile_columns / 16 : 1;
-    const int64_t fixed = kBarrierBytes + parcels * kParcelBytes;
+    const int64_t fixed = kBarrierBytes + partials * kPartialBytes;
     const int64_t room =
         std::min(target_.max_shared_bytes,
                  target_.shared_bytes_per_sm / tiling.blocks_per_sm - kReservedSharedBytes) -
@@ -145,15 +145,15 @@ class HopperTiler {
   double Cycles(const MatmulTiling& tiling) const {
     const double sums = tiling.tile_rows * tiling.tile_columns;
     const double lines = tiling.tile_rows + tiling.tile_columns;
-    const double feeding = tiling.tile_rows * FeedingCycles(product_.a) +
-                           tiling.tile_columns * FeedingCycles(product_.b);
+    const double producing = tiling.tile_rows * ProducerCycles(product_.a) +
+                             tiling.tile_columns * ProducerCycles(product_.b);
     const auto steps = static_cast<double>(CeilDiv(Steps(tiling), tiling.splits));
     const double blocks_per_sm = static_cast<double>(tiling.Tiles(sizes_) * tiling.splits) /
                                  static_cast<double>(target_.sm_count);
     const double turns = std::ceil(blocks_per_sm);
 
     // Either an SM is busy throughout, or each of its blocks waits for its own loads and stores.
-    const double step = std::max({sums / kSumsPerCycle, lines * kLineCycles, feeding});
+    const double step = std::max({sums / kSumsPerCycle, lines * kLineCycles, producing});
     const double store =
         sums * (1 + epilogue_instructions_) / kInstructionsPerCycle / tiling.splits;
     const double block =
@@ -172,7 +172,7 @@ class HopperTiler {
   const Product& product_;
   const family::Matmul& sizes_;
   int epilogue_instructions_ = 0;  // For one sum.
-  int pair_registers_ = 0;         // What the epilogue fetches for two runs.
+  int pair_registers_ = 0;         // What the epilogue fetches for two segments.
 };
 
 }  // namespace

@@ -1,8 +1,8 @@
-// A matmul on tensor cores through mma.sync, for halves and tf32, behind a ring of panels.
+// A matmul on tensor cores through mma.sync, for halves and tf32, behind a multistage pipeline.
 #pragma once
 
 #include "ops/kernels/matmul/epilogue.cuh"
-#include "ops/kernels/matmul/panel.cuh"
+#include "ops/kernels/matmul/shared_tile.cuh"
 
 template <typename Kernel>
 class WarpMatmul {
@@ -13,11 +13,11 @@ class WarpMatmul {
   DEVICE void Run() {
     Stage(&stages)[kStages] = SharedAs<Kernel, Stage[kStages]>();
     const Index steps = Quotient(kernel_.inner + kInner - 1, kInner);
-    // The first kStages - 1 turns only start loads.
+    // The first kStages - 1 steps only start loads.
 #pragma unroll 1
     for (Index step = 1 - kStages; step < steps; ++step) {
       if (step >= 0) {
-        WaitForCopies<kStages - 2>();
+        CpAsyncWait<kStages - 2>();
         SyncBlock();
       }
       const Index ahead = step + kStages - 1;
@@ -27,13 +27,13 @@ class WarpMatmul {
         stage.b.template Fill<Kernel::kThreads>(kernel_,
                                                 {tile_.batch, tile_.column, ahead * kInner});
       }
-      CommitCopies();
+      CpAsyncCommit();
       if (step >= 0) Multiply(stages[Modulo(step, kStages)]);
     }
 #pragma unroll
     for (int i = 0; i < kRowSteps; ++i) {
-      StoreFragments<B::kInterleaved>(kernel_, tile_.Moved(FirstRow() + 16 * i, FirstColumn()),
-                                      sums_[i]);
+      StoreFragments<B::kPermuted>(kernel_, tile_.Moved(FirstRow() + 16 * i, FirstColumn()),
+                                   accumulator_[i]);
     }
   }
 
@@ -46,8 +46,8 @@ class WarpMatmul {
   static constexpr int kRowSteps = Kernel::kWarpRows / 16;
 
   struct Stage {
-    Panel<A, Kernel::kTileRows, kInner> a;
-    Panel<B, Kernel::kTileColumns, kInner> b;
+    SharedTile<A, Kernel::kTileRows, kInner> a;
+    SharedTile<B, Kernel::kTileColumns, kInner> b;
   };
 
   static DEVICE int FirstRow() { return Warp() / kColumnWarps * Kernel::kWarpRows; }
@@ -59,13 +59,13 @@ class WarpMatmul {
       u32 a[kRowSteps][4];
 #pragma unroll
       for (int i = 0; i < kRowSteps; ++i) stage.a.LoadFragment(a[i], FirstRow() + 16 * i, inner);
-      MultiplyByPanel<kRowSteps>(sums_, a, stage.b, FirstColumn(), inner);
+      MultiplyByTile<kRowSteps>(accumulator_, a, stage.b, FirstColumn(), inner);
     }
   }
 
   const Kernel& kernel_;
   const Origin tile_;
-  f32 sums_[kRowSteps][Kernel::kWarpColumns / 8][4] = {};
+  f32 accumulator_[kRowSteps][Kernel::kWarpColumns / 8][4] = {};
 };
 
 template <typename Kernel>

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/substitute.h"
 #include "ops/kernels/access.h"
 
 namespace shapevm {
@@ -36,28 +34,28 @@ bool Overlaps(const Emitter& emitter, const Operand& operand, int slot) {
          2.0 * static_cast<double>(emitter.slot(slot).count);
 }
 
-// The axes of the operand's tensor map, if the copy engine can fetch it.
-std::optional<Recipe> FindRecipe(const Operand& operand, const Feeding& feeding,
+// The axes of the operand's tensor map, if TMA can fetch it.
+std::optional<Recipe> FindRecipe(const Operand& operand, const TileLayout& layout,
                                  const Strides& strides, const Slot& slot) {
   const int64_t size = SizeOf(operand.type);
   const int line = 128 / static_cast<int>(size);
   Recipe recipe{IsHalf(operand.type) ? Recipe::Element::kHalf : Recipe::Element::kTf32};
   const int64_t pitch = strides.outer * size;
-  if (feeding.interleaved) {
+  if (layout.permuted) {
     if (operand.outer.size % 32 != 0 || strides.batches > 1) return std::nullopt;
     recipe.axes = {{operand.inner.size, strides.inner * size, line},
                    {2, pitch, 2},
                    {4, 8 * pitch, 4},
                    {4, 2 * pitch, 4},
-                   {operand.outer.size / 32, 32 * pitch, feeding.tensor_map_lines / 32}};
+                   {operand.outer.size / 32, 32 * pitch, layout.tma_box_lines / 32}};
   } else {
     recipe.axes = {
         {operand.inner.size, strides.inner * size, line},
         {operand.outer.size, pitch},
         {strides.batches, strides.batches > 1 ? strides.batch * size : Recipe::kGranularity, 1}};
-    if (!feeding.lines_along_inner) std::swap(recipe.axes[0], recipe.axes[1]);
+    if (!layout.k_major) std::swap(recipe.axes[0], recipe.axes[1]);
     recipe.axes[0].tile = line;
-    recipe.axes[1].tile = feeding.tensor_map_lines;
+    recipe.axes[1].tile = layout.tma_box_lines;
   }
   const auto is_small = [](const Recipe::Axis& axis) { return axis.size <= Recipe::kMaxSize; };
   const auto is_aligned = [](const Recipe::Axis& axis) {
@@ -71,46 +69,42 @@ std::optional<Recipe> FindRecipe(const Operand& operand, const Feeding& feeding,
   return fits ? std::optional(recipe) : std::nullopt;
 }
 
-// Each of these declares one way to feed an operand if it can, and returns the traits that it
-// needs.
+// Each of these declares one way to load an operand, with the traits that it needs, if it can.
 
-std::optional<std::string> FeedByTensorMap(Emitter& emitter, const Operand& operand,
-                                           const Feeding& feeding) {
+bool AddTma(Emitter& emitter, Traits& traits, const Operand& operand, const TileLayout& layout) {
   const std::optional<Strides>& strides = operand.strides;
-  if (feeding.tensor_map_lines == 0 || !strides) return std::nullopt;
+  if (layout.tma_box_lines == 0 || !strides) return false;
   const auto number = static_cast<int>(emitter.exprs()[operand.value].number);
   const Slot& slot = emitter.slot(number);
-  std::optional<Recipe> recipe = FindRecipe(operand, feeding, *strides, slot);
-  if (!recipe) return std::nullopt;
-  const std::string field = "map_" + absl::AsciiStrToLower(operand.name);
-  emitter.AddTensorMap(field, number, strides->offset * SizeOf(operand.type), *std::move(recipe));
-  emitter.Member(absl::Substitute("DEVICE const TensorMap& MapOf($0) const { return $1; }",
-                                  operand.name, field));
-  return absl::Substitute("kIsConstant = $0, kHasBatches = $1", slot.constant,
-                          strides->batches > 1);
+  std::optional<Recipe> recipe = FindRecipe(operand, layout, *strides, slot);
+  if (!recipe) return false;
+  const int64_t offset = strides->offset * SizeOf(operand.type);
+  emitter.AddGetter("const TensorMap&", "MapOf", operand.name,
+                    emitter.NameTensorMap(number, offset, *std::move(recipe)));
+  traits.Flag("kPrefetches", slot.constant);
+  traits.Flag("kHasBatches", strides->batches > 1);
+  return true;
 }
 
-std::optional<std::string> FeedByCopies(Emitter& emitter, const Operand& operand,
-                                        const Feeding& feeding, Hook hook) {
+bool AddCpAsync(Emitter& emitter, Traits& traits, const Operand& operand, const TileLayout& layout,
+                Hook hook) {
   // wgmma would cut an f32 off where it should round it.
   const bool can_copy =
-      feeding.core == Core::kMma || (feeding.core == Core::kWgmma && IsHalf(operand.type));
-  if (!can_copy || operand.along_inner != feeding.lines_along_inner) return std::nullopt;
+      layout.core == Core::kMma || (layout.core == Core::kWgmma && IsHalf(operand.type));
+  if (!can_copy || operand.along_inner != layout.k_major) return false;
   const std::optional<PlainVector> plain = emitter.AsPlainVector(hook);
-  if (!plain || plain->bytes < 4) return std::nullopt;
+  if (!plain || plain->bytes < 4) return false;
   // Locate is also asked about places past the inner end.
   if (emitter.exprs()[plain->index].reads_memory || emitter.exprs()[plain->guard].reads_memory)
-    return std::nullopt;
-  emitter.Member(absl::Substitute("DEVICE const $0* Base($1) const { return $2; }",
-                                  Name(operand.type), operand.name,
-                                  emitter.NamePointer(plain->slot, false)));
+    return false;
+  emitter.AddGetter("auto", "Base", operand.name, emitter.NamePointer(plain->slot, false));
   hook.name = "Locate";
   hook.loaded.reset();
-  hook.parameters = {operand.name, "Index& index", "bool& present"};
-  hook.outputs = {{"index", plain->index}, {"present", plain->guard}};
+  hook.parameters.push_back(HookParameter::Output("Index", "index", plain->index));
+  hook.parameters.push_back(HookParameter::Output("bool", "present", plain->guard));
   emitter.AddHook(hook);
-  return absl::Substitute("kIsConstant = false, kRepeats = $0",
-                          Overlaps(emitter, operand, plain->slot));
+  traits.Flag("kRepeats", Overlaps(emitter, operand, plain->slot));
+  return true;
 }
 
 }  // namespace
@@ -148,42 +142,32 @@ Operand::Operand(const Job& job, std::string name, ExprId value, Axis outer, Axi
       expr.kind == Expr::Kind::kScalar && expr.op != ScalarOp::kSelect && expr.reads_memory;
 }
 
-void AddOperand(Emitter& emitter, const Operand& operand, const Feeding& feeding) {
-  const std::string& name = operand.name;
-  emitter.Member("struct " + name + ";");
-  Hook hook = LoadHook({kBatch, operand.outer.variable, operand.inner.variable},
-                       (operand.along_inner ? operand.inner : operand.outer).variable,
-                       operand.vector, operand.value);
-  absl::string_view feed = "kTensorMap";
-  std::optional<std::string> traits = FeedByTensorMap(emitter, operand, feeding);
-  if (!traits) {
-    feed = "kCopy";
-    traits = FeedByCopies(emitter, operand, feeding, hook);
-  }
-  if (!traits) {
-    feed = "kHook";
-    hook.parameters = {name};
-    emitter.AddHook(hook);
-  }
-  emitter.Member(absl::Substitute(R"(struct $0 {
-    using Value = $1;
-    static constexpr Feed kFeed = Feed::$2;
-    static constexpr int kVector = $3;
-    static constexpr bool kAlongInner = $4, kLinesAlongInner = $5, kInterleaved = $6;
-    static constexpr bool $7;
-  };
-  DEVICE Index OuterSize($0) const { return $8; }
-  DEVICE Index InnerSize($0) const { return $9; })",
-                                  name, Name(operand.type), feed, operand.vector,
-                                  operand.along_inner, feeding.lines_along_inner,
-                                  feeding.interleaved, traits.value_or("kIsConstant = false"),
-                                  operand.outer.size_name, operand.inner.size_name));
+void AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout) {
+  const Operand::Axis& along = operand.along_inner ? operand.inner : operand.outer;
+  const Hook hook = operand.Load(along.variable, operand.vector);
+  Traits traits;
+  const bool uses_tma = AddTma(emitter, traits, operand, layout);
+  const bool uses_cp_async = !uses_tma && AddCpAsync(emitter, traits, operand, layout, hook);
+  const bool uses_hook = !uses_tma && !uses_cp_async;
+  if (uses_hook) emitter.AddHook(hook);
+  if (!uses_tma) traits.Flag("kPrefetches", false);
+  traits.Flag("kUsesTma", uses_tma);
+  traits.Flag("kUsesCpAsync", uses_cp_async);
+  traits.Flag("kUsesHook", uses_hook);
+  traits.Type("Value", Name(operand.type));
+  traits.Constant("kVector", operand.vector);
+  traits.Flag("kAlongInner", operand.along_inner);
+  traits.Flag("kKMajor", layout.k_major);
+  traits.Flag("kPermuted", layout.permuted);
+  emitter.Struct(operand.name, traits);
+  emitter.AddGetter("Index", "OuterSize", operand.name, operand.outer.size_name);
+  emitter.AddGetter("Index", "InnerSize", operand.name, operand.inner.size_name);
 }
 
-void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int run) {
+void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int segment) {
   const int sums = stores.sums_per_column;
-  const int vector =
-      std::min(run / sums, Accesses(job, {}, stores.stores).VectorWidth(kColumn, stores.columns));
+  const int vector = std::min(
+      segment / sums, Accesses(job, {}, stores.stores).VectorWidth(kColumn, stores.columns));
   emitter.Constant("kStoreVector", vector);
   emitter.Constant("kSumsPerColumn", sums);
   const Hook store = StoreHook({kBatch, kRow, kColumn}, stores.sum_type, kColumn, vector,

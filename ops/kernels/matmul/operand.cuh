@@ -1,29 +1,27 @@
 // How a block's threads load tiles of a product's operands.
 //
 // An operand is a struct in the Kernel, which selects its hooks and holds its traits: see
-// operand.h. The product sums along its *inner* coordinate, and keeps its *outer* one.
+// operand.h. The product sums along its *inner* axis (K), and keeps its *outer* one (M or N).
 #pragma once
 
 #include "ops/kernels/prelude.cuh"
 
-enum class Feed { kHook, kCopy, kTensorMap };
-
-// Where a tile starts.
-struct Corner {
+// Where an operand's tile starts.
+struct OperandOrigin {
   Index batch;
   Index outer;
   Index inner;
 };
 
-// Tensor cores leave a thread with two neighboring columns of every eight. If the lines of an
-// operand are ordered like this, those are eight neighboring columns of every 32. It is its own
+// Tensor cores leave a thread with two neighboring columns of every eight. If the lines of a
+// SharedTile are ordered like this, those are eight neighboring columns of every 32. It is its own
 // inverse.
-DEVICE u32 Interleaved(u32 line) { return (line & ~30u) | (line & 6) << 2 | (line & 24) >> 2; }
+DEVICE u32 Permuted(u32 line) { return (line & ~30u) | (line & 6) << 2 | (line & 24) >> 2; }
 
-// Counts through a grid, going down a band of rows before it moves right. What runs together then
-// shares L2.
-struct Banded {
-  DEVICE Banded(Index number, Index rows, Index columns) {
+// Threadblock rasterization: counts through a grid, going down a band of rows before it moves
+// right. What runs together then shares L2.
+struct Rasterized {
+  DEVICE Rasterized(Index number, Index rows, Index columns) {
     constexpr Index kBand = 16;
     const Index band_start = Quotient(number, kBand * columns) * kBand;
     const Index height =
@@ -39,7 +37,7 @@ struct Banded {
 
 // How kThreads threads cover kOuter x kInner elements of an operand with its hook's vectors.
 template <typename Operand, int kOuter, int kInner, int kThreads>
-struct Cover {
+struct ThreadMap {
   static constexpr int kVector = Operand::kVector;
   static constexpr bool kAlongInner = Operand::kAlongInner;
   static constexpr int kVectors = kOuter * kInner / kVector;
@@ -47,40 +45,40 @@ struct Cover {
   using Values = Vector<typename Operand::Value, kVector>;
 
   // This thread's vector number `load`, relative to the tile.
-  DEVICE explicit Cover(int load) {
-    constexpr u32 kLine = (kAlongInner ? kInner : kOuter) / kVector;
+  DEVICE explicit ThreadMap(int load) {
+    constexpr u32 kWidth = (kAlongInner ? kInner : kOuter) / kVector;
     const u32 thread = threadIdx.x % kThreads;
-    u32 line = load * (kThreads / kLine) + thread / kLine;
-    u32 place = thread % kLine;
-    if constexpr (kThreads % kLine != 0 || kVectors % kThreads != 0) {
+    u32 strided = load * (kThreads / kWidth) + thread / kWidth;
+    u32 contiguous = thread % kWidth;
+    if constexpr (kThreads % kWidth != 0 || kVectors % kThreads != 0) {
       const u32 vector = (load * kThreads + thread) % kVectors;
-      line = vector / kLine;
-      place = vector % kLine;
+      strided = vector / kWidth;
+      contiguous = vector % kWidth;
     }
-    (kAlongInner ? inner : outer) = place * kVector;
-    (kAlongInner ? outer : inner) = line;
+    (kAlongInner ? inner : outer) = contiguous * kVector;
+    (kAlongInner ? outer : inner) = strided;
   }
 
   // Past the outer end, results are dropped, so any element will do.
   template <typename Kernel>
-  DEVICE Index Outer(const Kernel& kernel, const Corner& corner) const {
+  DEVICE Index Outer(const Kernel& kernel, const OperandOrigin& origin) const {
     const Index size = kernel.OuterSize(Operand{});
-    const Index wanted = corner.outer + (Operand::kInterleaved ? Interleaved(outer) : outer);
+    const Index wanted = origin.outer + (Operand::kPermuted ? Permuted(outer) : outer);
     return size % kOuter == 0 ? wanted : Min<Index>(wanted, size - (kAlongInner ? 1 : kVector));
   }
 
   // Past the inner end, there are zeros.
   template <typename Kernel>
-  DEVICE bool IsInside(const Kernel& kernel, const Corner& corner) const {
+  DEVICE bool IsInside(const Kernel& kernel, const OperandOrigin& origin) const {
     const Index size = kernel.InnerSize(Operand{});
-    return size % kInner == 0 || corner.inner + inner < size;
+    return size % kInner == 0 || origin.inner + inner < size;
   }
 
   template <typename Kernel>
-  DEVICE Values Load(const Kernel& kernel, const Corner& corner) const {
+  DEVICE Values Load(const Kernel& kernel, const OperandOrigin& origin) const {
     Values values = {};
-    if (IsInside(kernel, corner)) {
-      kernel.Load(corner.batch, Outer(kernel, corner), corner.inner + inner, Operand{}, values);
+    if (IsInside(kernel, origin)) {
+      kernel.Load(origin.batch, Outer(kernel, origin), origin.inner + inner, Operand{}, values);
     }
     return values;
   }

@@ -35,6 +35,11 @@ struct Operand {
   // Finds which way the operand runs through memory.
   Operand(const Job& job, std::string name, ExprId value, Axis outer, Axis inner);
 
+  Hook Load(Variable along, int width) const {
+    return LoadHook({Variable::kBatch, outer.variable, inner.variable}, along, width, value,
+                    {{name}});
+  }
+
   std::string name;
   ExprId value;
   DType type;
@@ -47,18 +52,16 @@ struct Operand {
   bool is_computed;                // Rather than only loaded, or padded.
 };
 
-// How a skeleton wants an operand.
-struct Feeding {
+// How a skeleton wants an operand in shared memory.
+struct TileLayout {
   Core core;
-  bool lines_along_inner = true;  // In its panel.
-  bool interleaved = false;
-
-  // The lines in each sheet of a panel that the copy engine may fill, or 0.
-  int tensor_map_lines = 0;
+  bool k_major = true;    // Whether the lines of its SharedTile run along the inner axis.
+  bool permuted = false;  // Whether those lines are ordered as Permuted in operand.cuh says.
+  int tma_box_lines = 0;  // The lines in each box if TMA may load it, or 0.
 };
 
 // Declares the operand's struct and hooks.
-void AddOperand(Emitter& emitter, const Operand& operand, const Feeding& feeding);
+void AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout);
 
 // These see the sums of a column as the results from `first_result` on.
 struct Stores {
@@ -69,7 +72,7 @@ struct Stores {
   int first_result = 0;
 };
 
-// Declares the Fetch and Store hooks, for runs of `run` sums.
-void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int run);
+// Declares the Fetch and Store hooks, for segments of `segment` sums.
+void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int segment);
 
 }  // namespace shapevm

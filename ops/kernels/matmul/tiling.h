@@ -10,7 +10,7 @@ struct Product {
   Product(const Job& job, const family::Matmul& matmul);
 
   // Tensor cores can transpose only halves.
-  static bool LinesAlongInner(const Operand& operand) {
+  static bool IsKMajor(const Operand& operand) {
     return operand.along_inner || !IsHalf(operand.type);
   }
 
@@ -33,7 +33,7 @@ struct MatmulTiling {
   int stages = 2;
   int64_t shared_bytes = 0;
   int blocks_per_sm = 0;
-  int splits = 1;  // Of the inner axis: within a cluster for wgmma, and else through memory.
+  int splits = 1;  // For split-K: within a cluster for wgmma, and else through memory.
 
   // What a thread sums on the scalar cores, and a warp with mma.sync.
   int part_rows = 0;
@@ -42,7 +42,7 @@ struct MatmulTiling {
   // For wgmma.
   int producer_registers = 0;  // Of a thread, or 0 if all have as many.
   int consumer_registers = 0;
-  int runs_ahead = 0;
+  int segments_ahead = 0;
 
   int64_t Tiles(const family::Matmul& matmul) const;
 };

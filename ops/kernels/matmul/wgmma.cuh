@@ -1,12 +1,12 @@
 // A matmul on Hopper's tensor cores, for halves and tf32.
 //
-// The last warpgroup fills a ring of panels, and each of the others multiplies 64 rows of a tile. A
-// block goes through several tiles, so the next one loads while this one is stored. Where tiles are
-// few, the blocks of a cluster split one tile's inner axis instead, and then share out its runs.
+// It uses warp specialization: the last warpgroup is the producer, which fills a pipeline of tiles,
+// and each of the others is a consumer, which multiplies 64 rows. Blocks are persistent, so the
+// next tile loads during this one's epilogue. Where tiles are few, a cluster does split-K on one.
 #pragma once
 
 #include "ops/kernels/matmul/epilogue.cuh"
-#include "ops/kernels/matmul/request.cuh"
+#include "ops/kernels/matmul/tma.cuh"
 
 template <typename Kernel>
 class WarpgroupMatmul {
@@ -23,7 +23,7 @@ class WarpgroupMatmul {
     SetUpBarriers();
     if (Warpgroup() == kConsumers) {
       if constexpr (Kernel::kTradesRegisters) LowerRegisters<Kernel::kProducerRegisters>();
-      if (kCopies || kHooks || Leads()) Produce();
+      if (kUsesCpAsync || kUsesHooks || Leads()) Produce();
     } else {
       if constexpr (Kernel::kTradesRegisters) RaiseRegisters<Kernel::kConsumerRegisters>();
       Consume();
@@ -38,178 +38,174 @@ class WarpgroupMatmul {
   static constexpr int kInner = Kernel::kTileInner;
   static constexpr int kConsumers = Kernel::kTileRows / 64;
   static constexpr int kWarps = 4 * kConsumers;
-  static constexpr int kRuns = Kernel::kTileColumns / 16;  // Of each consuming thread.
-  using Sums = f32[2 * kRuns][4];
+  static constexpr int kSegments = Kernel::kTileColumns / 16;  // Of each consumer thread.
+  using Accumulator = f32[2 * kSegments][4];
 
   struct Stage {
-    Panel<A, Kernel::kTileRows, kInner> a;
-    Panel<B, Kernel::kTileColumns, kInner> b;
+    SharedTile<A, Kernel::kTileRows, kInner> a;
+    SharedTile<B, Kernel::kTileColumns, kInner> b;
   };
 
-  // One run of each thread of a warp.
-  using Parcel = Vector<f32, 4>[2][kWarpSize];
-  static constexpr int kParcels = kSplits > 1 ? kWarps* kRuns : 1;
-  static_assert(kParcels % kSplits == 0);
+  // What split-K sends: one segment of partial sums from each thread of a warp.
+  using Partial = Vector<f32, 4>[2][kWarpSize];
+  static constexpr int kPartials = kSplits > 1 ? kWarps* kSegments : 1;
+  static_assert(kPartials % kSplits == 0);
 
   struct Shared {
     Stage stages[kStages];
-    Barrier filled[kStages];
-    Barrier drained[kStages];
-    Delivery<kSplits, kWarps * kWarpSize> delivery;
-    Parcel inbox[kParcels];
+    Mbarrier full[kStages];
+    Mbarrier empty[kStages];
+    ClusterExchange<kSplits, kWarps * kWarpSize> exchange;
+    Partial inbox[kPartials];
   };
 
-  // A place in the ring.
-  struct Cursor {
+  struct PipelineState {
     int stage = 0;
-    u32 lap = 0;
+    u32 phase = 0;
 
     DEVICE void Advance() {
-      lap ^= stage == kStages - 1;
+      phase ^= stage == kStages - 1;
       stage = stage == kStages - 1 ? 0 : stage + 1;
     }
   };
 
   // How the operands arrive.
-  static constexpr int kTensorMaps =
-      (A::kFeed == Feed::kTensorMap) + (B::kFeed == Feed::kTensorMap);
-  static constexpr bool kCopies = A::kFeed == Feed::kCopy || B::kFeed == Feed::kCopy;
-  static constexpr bool kHooks = A::kFeed == Feed::kHook || B::kFeed == Feed::kHook;
+  static constexpr int kTmaLoads = A::kUsesTma + B::kUsesTma;
+  static constexpr bool kUsesCpAsync = A::kUsesCpAsync || B::kUsesCpAsync;
+  static constexpr bool kUsesHooks = A::kUsesHook || B::kUsesHook;
 
   static DEVICE bool Leads() { return Thread() == kConsumers * kWarpgroupSize; }
 
   DEVICE void SetUpBarriers() const {
     if (Thread() < kStages) {
-      shared_.filled[Thread()].Initialize(kTensorMaps + (kCopies + kHooks) * kWarpgroupSize);
-      shared_.drained[Thread()].Initialize(kWarps);
-      if (kSplits > 1 && Thread() == 0) shared_.delivery.Initialize();
-      Barrier::Publish();
+      shared_.full[Thread()].Initialize(kTmaLoads + (kUsesCpAsync + kUsesHooks) * kWarpgroupSize);
+      shared_.empty[Thread()].Initialize(kWarps);
+      if (kSplits > 1 && Thread() == 0) shared_.exchange.Initialize();
+      Mbarrier::FenceInit();
     }
-    if constexpr (A::kFeed == Feed::kTensorMap) {
+    if constexpr (A::kUsesTma) {
       if (Leads()) kernel_.MapOf(A{}).Prefetch();
     }
     if constexpr (kSplits > 1) {
       SyncWarp();
-      ArriveAtCluster();
-      WaitForCluster();
+      ClusterArrive();
+      ClusterWait();
     } else {
       SyncBlock();
     }
   }
 
-  // Producing.
+  // The producer.
 
-  template <typename Operand>
-  static constexpr bool kAllowsPdl = (Operand::kFeed == Feed::kTensorMap) && Operand::kIsConstant;
-
-  // Weights need not wait for the previous kernel. They fill the ring once, and no more: a prefetch
-  // of the rest into L2 holds up the copies behind it.
-  template <typename Operand, typename Panel>
-  DEVICE void StartEarly(Panel Stage::*panel, Index batch, Index outer) const {
-    if constexpr (kAllowsPdl<Operand>) {
+  // Under PDL, weights need not wait for the previous kernel. They fill the pipeline once, and no
+  // more: a prefetch of the rest into L2 holds up the copies behind it.
+  template <typename Operand, typename Tile>
+  DEVICE void PrefetchWeights(Tile Stage::*tile, Index batch, Index outer) const {
+    if constexpr (Operand::kPrefetches) {
       const int stages = Leads() ? Min<Index>(kStages, end_step_ - first_step_) : 0;
 #pragma unroll 1
       for (int stage = 0; stage < stages; ++stage) {
-        RequestPanel<Operand>(kernel_, shared_.stages[stage].*panel, shared_.filled[stage],
-                              {batch, outer, (first_step_ + stage) * kInner});
+        TmaLoadTile<Operand>(kernel_, shared_.stages[stage].*tile, shared_.full[stage],
+                             {batch, outer, (first_step_ + stage) * kInner});
       }
     }
   }
 
-  template <typename Operand, typename Panel>
-  DEVICE void Supply(Panel& panel, Barrier& filled, const Corner& corner, bool is_early) const {
-    if constexpr (Operand::kFeed != Feed::kTensorMap) {
-      panel.template Fill<kWarpgroupSize>(kernel_, corner);
-    } else if (Leads() && !(kAllowsPdl<Operand> && is_early)) {
-      RequestPanel<Operand>(kernel_, panel, filled, corner);
+  template <typename Operand, typename Tile>
+  DEVICE void Load(Tile& tile, Mbarrier& full, const OperandOrigin& origin,
+                   bool is_prefetched) const {
+    if constexpr (!Operand::kUsesTma) {
+      tile.template Fill<kWarpgroupSize>(kernel_, origin);
+    } else if (Leads() && !(Operand::kPrefetches && is_prefetched)) {
+      TmaLoadTile<Operand>(kernel_, tile, full, origin);
     }
   }
 
   DEVICE void Produce() const {
     const Origin first = TileOrigin(kernel_, first_tile_);
-    StartEarly<A>(&Stage::a, first.batch, first.row);
-    StartEarly<B>(&Stage::b, first.batch, first.column);
-    FollowPredecessor();
+    PrefetchWeights<A>(&Stage::a, first.batch, first.row);
+    PrefetchWeights<B>(&Stage::b, first.batch, first.column);
+    PdlWaitAndLaunchDependents();
 
-    Cursor cursor;
+    PipelineState state;
 #pragma unroll 1
     for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
       const Origin tile = TileOrigin(kernel_, number);
 #pragma unroll 1
-      for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
-        Stage& stage = shared_.stages[cursor.stage];
-        Barrier& filled = shared_.filled[cursor.stage];
-        const bool is_early = number == first_tile_ && step < first_step_ + kStages;
-        shared_.drained[cursor.stage].Wait(cursor.lap ^ 1);
-        Supply<B>(stage.b, filled, {tile.batch, tile.column, step * kInner}, is_early);
-        Supply<A>(stage.a, filled, {tile.batch, tile.row, step * kInner}, is_early);
-        if constexpr (kCopies) filled.ArriveAfterCopies();
-        if constexpr (kHooks) {
-          FenceForTensorCores();
-          filled.Arrive();
+      for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
+        Stage& stage = shared_.stages[state.stage];
+        Mbarrier& full = shared_.full[state.stage];
+        const bool is_prefetched = number == first_tile_ && step < first_step_ + kStages;
+        shared_.empty[state.stage].Wait(state.phase ^ 1);
+        Load<B>(stage.b, full, {tile.batch, tile.column, step * kInner}, is_prefetched);
+        Load<A>(stage.a, full, {tile.batch, tile.row, step * kInner}, is_prefetched);
+        if constexpr (kUsesCpAsync) full.ArriveAfterCpAsync();
+        if constexpr (kUsesHooks) {
+          FenceProxyAsync();
+          full.Arrive();
         }
       }
     }
-    if constexpr (kCopies) {
-      CommitCopies();
-      WaitForCopies<0>();
+    if constexpr (kUsesCpAsync) {
+      CpAsyncCommit();
+      CpAsyncWait<0>();
     }
   }
 
-  // Consuming.
+  // The consumers.
 
-  DEVICE void Multiply(Sums& sums, Cursor& cursor) const {
+  DEVICE void Multiply(Accumulator& accumulator, PipelineState& state) const {
     const int first_row = Warpgroup() * 64;
-    Barrier* previous = nullptr;
+    Mbarrier* previous = nullptr;
 #pragma unroll 1
-    for (Index step = first_step_; step < end_step_; ++step, cursor.Advance()) {
-      const Stage& stage = shared_.stages[cursor.stage];
-      shared_.filled[cursor.stage].Wait(cursor.lap);
-      if constexpr (kCopies) FenceForTensorCores();
-      BeginProducts();
+    for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
+      const Stage& stage = shared_.stages[state.stage];
+      shared_.full[state.stage].Wait(state.phase);
+      if constexpr (kUsesCpAsync) FenceProxyAsync();
+      WgmmaFence();
 #pragma unroll
       for (int inner = 0; inner < kInner; inner += kInner / 4) {
-        Kernel::Multiply(sums, Describe(stage.a, first_row, inner), Describe(stage.b, 0, inner),
-                         inner > 0 || step > first_step_);
+        Kernel::Multiply(accumulator, Descriptor(stage.a, first_row, inner),
+                         Descriptor(stage.b, 0, inner), inner > 0 || step > first_step_);
       }
-      CommitProducts();
-      WaitForProducts<1>();
+      WgmmaCommit();
+      WgmmaWait<1>();
       if (step > first_step_ && Lane() == 0) previous->Arrive();
-      previous = &shared_.drained[cursor.stage];
+      previous = &shared_.empty[state.stage];
     }
-    WaitForProducts<0>();
-    PinRegisters(sums);
+    WgmmaWait<0>();
+    PinRegisters(accumulator);
     if (Lane() == 0) previous->Arrive();
   }
 
-  // Parcels go round the cluster's blocks, each to a place of its sender's own.
-  static DEVICE u32 ParcelNumber(int run) { return Warp() * kRuns + run; }
-  DEVICE Parcel& Inbox(int run, int sender) const {
-    return shared_.inbox[ParcelNumber(run) / kSplits * kSplits + sender];
+  // Partials go round the cluster's blocks, each to a place of its sender's own.
+  static DEVICE u32 PartialNumber(int segment) { return Warp() * kSegments + segment; }
+  DEVICE Partial& Inbox(int segment, int sender) const {
+    return shared_.inbox[PartialNumber(segment) / kSplits * kSplits + sender];
   }
 
-  DEVICE void SendRuns(const Sums& sums) const {
-    shared_.delivery.Expect(sizeof(shared_.inbox));
+  DEVICE void SendPartials(const Accumulator& accumulator) const {
+    shared_.exchange.Expect(sizeof(shared_.inbox));
 #pragma unroll
-    for (int run = 0; run < kRuns; ++run) {
-      const SumRun values = TakeRun<B::kInterleaved>(sums, run);
+    for (int segment = 0; segment < kSegments; ++segment) {
+      const Segment values = TakeSegment<B::kPermuted>(accumulator, segment);
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        shared_.delivery.Send(ParcelNumber(run) % kSplits, &Inbox(run, split_)[half][Lane()],
-                              &values[4 * half]);
+        shared_.exchange.Send(PartialNumber(segment) % kSplits,
+                              &Inbox(segment, split_)[half][Lane()], &values[4 * half]);
       }
     }
-    shared_.delivery.Wait();
+    shared_.exchange.Wait();
   }
 
   // In the senders' order, so that the result does not depend on timing.
-  DEVICE SumRun ReceiveRun(int run) const {
-    SumRun total;
+  DEVICE Segment SumPartials(int segment) const {
+    Segment total;
 #pragma unroll
     for (int sender = 0; sender < kSplits; ++sender) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Vector<f32, 4> part = Inbox(run, sender)[half][Lane()];
+        const Vector<f32, 4> part = Inbox(segment, sender)[half][Lane()];
 #pragma unroll
         for (int i = 0; i < 4; ++i)
           total[4 * half + i] = sender == 0 ? part[i] : total[4 * half + i] + part[i];
@@ -219,23 +215,24 @@ class WarpgroupMatmul {
   }
 
   DEVICE void Consume() const {
-    const auto owns = [&](int run) {
-      return kSplits == 1 || ParcelNumber(run) % kSplits == split_;
+    const auto owns = [&](int segment) {
+      return kSplits == 1 || PartialNumber(segment) % kSplits == split_;
     };
-    Cursor cursor;
-    Sums sums;
+    PipelineState state;
+    Accumulator accumulator;
 #pragma unroll 1
     for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
-      Epilogue<Kernel, kRuns, Kernel::kRunsAhead> epilogue(
+      Epilogue<Kernel, kSegments, Kernel::kSegmentsAhead> epilogue(
           kernel_, TileOrigin(kernel_, number).Moved(16 * Warp(), 0));
-      WaitForPredecessor();
+      PdlWait();
       epilogue.Begin(owns);
-      Multiply(sums, cursor);
+      Multiply(accumulator, state);
       if constexpr (kSplits > 1) {
-        SendRuns(sums);
-        epilogue.Finish(owns, [&](int run) { return ReceiveRun(run); });
+        SendPartials(accumulator);
+        epilogue.Finish(owns, [&](int segment) { return SumPartials(segment); });
       } else {
-        epilogue.Finish(owns, [&](int run) { return TakeRun<B::kInterleaved>(sums, run); });
+        epilogue.Finish(
+            owns, [&](int segment) { return TakeSegment<B::kPermuted>(accumulator, segment); });
       }
     }
   }

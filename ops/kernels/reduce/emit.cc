@@ -14,22 +14,23 @@ struct Passes {
   int last;
 };
 
-std::vector<Hook::Input> DeclareTotals(Emitter& emitter, const family::Reduce& program,
-                                       const Team& team) {
-  std::vector<Hook::Input> inputs;
-  std::string fields;
+std::string PassTag(int pass) { return absl::StrCat("Pass<", pass, ">"); }
+
+HookParameter DeclareTotals(Emitter& emitter, const family::Reduce& program, const Team& team) {
+  HookParameter totals{"const Totals&", "totals"};
+  Traits fields;
   for (int i = 0; i < program.reductions.size(); ++i) {
     const auto& [combiner, value] = program.reductions[i];
     const DType type = emitter.exprs()[value].type;
-    emitter.Member(absl::Substitute("static DEVICE $0 CombinerOf(Pass<$1>) { return {}; }",
-                                    CombinerType(combiner, type), i));
-    absl::SubstituteAndAppend(&fields,
-                              "    $0 of$1[$2];\n    DEVICE $0* Of(Pass<$1>) { return of$1; }\n",
-                              IsArg(combiner) ? "Index" : Name(type), i, team.vector_rows());
-    inputs.push_back({Result(i), {"totals.of", i, "[", team.across ? Code::Lane() : 0, "]"}});
+    const std::string field = absl::StrCat("of", i);
+    emitter.AddGetter(CombinerType(combiner, type), "CombinerOf", PassTag(i), "{}");
+    fields.Member(absl::Substitute("$0 $1[$2]; DEVICE $0* Of($3) { return $1; }",
+                                   IsArg(combiner) ? "Index" : Name(type), field,
+                                   team.vector_rows(), PassTag(i)));
+    totals.inputs.push_back({Result(i), {".", field, "[", team.across ? Code::Lane() : 0, "]"}});
   }
-  emitter.Member(absl::StrCat("struct Totals {\n", fields, "  };"));
-  return inputs;
+  emitter.Struct("Totals", fields);
+  return totals;
 }
 
 // Returns whether the launch goes over the columns at all.
@@ -37,19 +38,17 @@ bool AddHooks(Emitter& emitter, const Job& job, const family::Reduce& program,
               const ReduceTiling& tiling, Passes passes) {
   const Team& team = tiling.team;
   const int reductions = static_cast<int>(program.reductions.size());
-  const std::vector<Hook::Input> totals = DeclareTotals(emitter, program, team);
-  const std::string state = "const Totals& totals";
+  const HookParameter totals = DeclareTotals(emitter, program, team);
 
   std::vector<Hook> hooks;
   for (int i = passes.first; i <= passes.last && i < reductions; ++i) {
     const ExprId value = program.reductions[i].value;
-    Hook& hook = hooks.emplace_back(LoadHook({kRow, kColumn}, team.along(), team.vector, value));
-    hook.parameters = {absl::StrCat("Pass<", i, ">"), state};
-    hook.inputs = totals;
+    hooks.push_back(
+        LoadHook({kRow, kColumn}, team.along(), team.vector, value, {{PassTag(i)}, totals}));
   }
-  Hook elements{"Store", {kRow, kColumn}, {state}, team.along(), team.vector, totals};
+  Hook elements{"Store", {kRow, kColumn}, {totals}, team.along(), team.vector};
   if (passes.last == reductions) {
-    Hook row{"StoreRow", {kRow}, {state}, kRow, team.vector_rows(), totals};
+    Hook row{"StoreRow", {kRow}, {totals}, kRow, team.vector_rows()};
     for (const Store& store : job.group.stores) {
       (StoresElements(job.group, store) ? elements : row).stores.push_back(store);
     }

@@ -25,18 +25,18 @@ class RowProgram {
   }
 
   DEVICE void Run() {
-    // A norm is short and mostly feeds a matmul, which then has longer to load its weights.
-    if constexpr (Kernel::kStoresElements) ReleaseSuccessor();
+    // A norm is short and mostly precedes a matmul, which then has longer to load its weights.
+    if constexpr (Kernel::kStoresElements) PdlLaunchDependents();
     if constexpr (Kernel::kFetches) {
       ForEachVector([&](Index column, bool, typename Kernel::Carried& carried) {
         kernel_.Fetch(row_, column, carried);
       });
     }
-    FollowPredecessor();
+    PdlWaitAndLaunchDependents();
     Reduce<0>();
-    if constexpr (Kernel::kInCluster) ArriveAtCluster();
+    if constexpr (Kernel::kInCluster) ClusterArrive();
     if constexpr (Kernel::kLastPass == Kernel::kReductions) Store();
-    if constexpr (Kernel::kInCluster) WaitForCluster();  // Peers may still be reading our totals.
+    if constexpr (Kernel::kInCluster) ClusterWait();  // Peers may still be reading our totals.
   }
 
  private:
@@ -78,7 +78,7 @@ class RowProgram {
   template <int kPass>
   DEVICE void Reduce() {
     if constexpr (kPass < Kernel::kReductions && kPass <= Kernel::kLastPass) {
-      using Combiner = decltype(Kernel::CombinerOf(Pass<kPass>{}));
+      using Combiner = decltype(kernel_.CombinerOf(Pass<kPass>{}));
       typename Combiner::State states[kRows];
 #pragma unroll
       for (int i = 0; i < kRows; ++i) states[i] = Combiner::Identity();
@@ -182,9 +182,9 @@ class RowProgram {
   static DEVICE void JoinCluster(typename Combiner::State& state) {
     auto& own = As<typename Combiner::State>(SharedAs<Kernel, Shared>().of_block[kPass]);
     if (Thread() == 0) own = state;
-    ArriveAtCluster();
-    WaitForCluster();
-    state = *InBlock(&own, Lane() % Kernel::kClusterSize);
+    ClusterArrive();
+    ClusterWait();
+    state = *MapSharedRank(&own, Lane() % Kernel::kClusterSize);
     JoinLanes<Combiner, 1, Kernel::kClusterSize>(state);
   }
 

@@ -11,7 +11,7 @@ struct ReduceTiling {
   int64_t parts = 1;  // Blocks that share a row.
   int64_t part_columns = 0;
   bool in_cluster = false;  // Otherwise a row in parts takes a launch for each pass.
-  bool fetches = false;     // Whether weights are loaded while the previous kernel still runs.
+  bool fetches = false;     // Whether weights are loaded ahead of the PDL wait.
   int state_bytes = 4;      // Of the largest combiner.
 
   bool resident() const {

@@ -23,30 +23,29 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   const DType type = job.group.exprs[scan.value].type;
   const int64_t tiles = CeilDiv(scan.columns, tiling.tile_columns());
   const int64_t row_blocks = CeilDiv(scan.rows, team.rows_per_block());
-  const int64_t link_count = row_blocks * team.rows_per_block() * tiles;
+  const int64_t status_count = row_blocks * team.rows_per_block() * tiles;
 
-  // A chain's ticket counter and links start from zero in every run.
+  // A chain's ticket counter and statuses start from zero in every run.
   std::vector<Kernel> kernels;
-  int links = Pointer::kNull;
+  int statuses = Pointer::kNull;
   if (tiles > 1) {
-    links = job.AddScratch(8 * (1 + link_count * CeilDiv(SizeOf(type), 4)));
-    kernels = Clear(job, links);
+    statuses = job.AddScratch(8 * (1 + status_count * CeilDiv(SizeOf(type), 4)));
+    kernels = Clear(job, statuses);
   }
 
   Emitter emitter(job, "scan", "scan/scan.cuh", "Scan");
-  emitter.AddPointer("links", "u64", links, true);
+  emitter.AddPointer("statuses", "u64", statuses, true);
   emitter.AddSize("rows", scan.rows);
   emitter.AddSize("columns", scan.columns);
   emitter.AddSize("row_blocks", row_blocks);
   emitter.AddSize("tiles", tiles);
-  emitter.Cover(link_count);
+  emitter.Cover(status_count);
   team.Declare(emitter);
   emitter.Type("Combiner", CombinerType(scan.combiner, type));
   emitter.Constant("kChunks", tiling.chunks);
-  emitter.Constant("kRun", tiling.run);
+  emitter.Constant("kItems", tiling.items);
   emitter.Flag("kExclusive", scan.exclusive);
   emitter.Flag("kChained", tiles > 1);
-  emitter.Constant("kLookBackDepth", 1);
   emitter.AddHook(LoadHook({kRow, kColumn}, team.along(), team.vector, scan.value));
   emitter.AddHook(StoreHook({kRow, kColumn}, type, team.along(), team.vector, job.group.stores));
 

@@ -1,13 +1,13 @@
 // Running sums and products. A team scans one tile of its rows in registers, and where a row has
-// several tiles they form a chain. Each element is read once and written once.
+// several tiles they form a chain, with decoupled look-back. Each element is read and written once.
 #pragma once
 
 #include "ops/kernels/combiners.cuh"
 #include "ops/kernels/scan/look_back.cuh"
 #include "ops/kernels/team.cuh"
 
-// A thread holds kChunks runs of kRun neighboring columns. Within a chunk, a warp's runs lie side
-// by side, and a warp's chunks follow one another.
+// A thread holds kItems neighboring columns in each of kChunks chunks. Within a chunk, a warp's
+// threads lie side by side, and a warp's chunks follow one another.
 template <typename Kernel>
 class TileScan {
  public:
@@ -15,14 +15,15 @@ class TileScan {
     if constexpr (Kernel::kChained) {
       // Tiles are handed out as blocks start, so a block only ever waits for ones that are running.
       Index& ticket = SharedAs<Kernel, Shared>().ticket;
-      if (Thread() == 0) ticket = AtomicAdd<u64>(kernel.links, 1);
+      if (Thread() == 0) ticket = AtomicAdd<u64>(kernel.statuses, 1);
       SyncBlock();
       block = ticket;
     }
     tile_ = Quotient(block, kernel.row_blocks);
     first_row_ = Modulo(block, kernel.row_blocks) * Team::kRowsPerBlock;
     const int warp = Team::ColumnThread() / kColumnLanes;
-    first_column_ = ((tile_ * Team::kWarps + warp) * kChunks * kColumnLanes + ColumnLane()) * kRun;
+    first_column_ =
+        ((tile_ * Team::kWarps + warp) * kChunks * kColumnLanes + ColumnLane()) * kItems;
   }
 
   DEVICE void Run() {
@@ -40,7 +41,7 @@ class TileScan {
   using T = typename Combiner::Value;
   static constexpr int kRows = Team::kRows;
   static constexpr int kChunks = Kernel::kChunks;
-  static constexpr int kRun = Kernel::kRun;
+  static constexpr int kItems = Kernel::kItems;
   static constexpr int kColumnLanes = Team::kLanes / Team::kRowThreads;
   static constexpr int kTeamRows = Team::kRowThreads * kRows;
 
@@ -52,7 +53,7 @@ class TileScan {
 
   static DEVICE int ColumnLane() { return Team::ColumnThread() % kColumnLanes; }
   DEVICE Index Column(int chunk, int i) const {
-    return first_column_ + chunk * kColumnLanes * kRun + i;
+    return first_column_ + chunk * kColumnLanes * kItems + i;
   }
 
   // Columns past the end repeat the last. Nothing that is stored depends on them.
@@ -61,7 +62,7 @@ class TileScan {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
 #pragma unroll
-      for (int i = 0; i < kRun; i += Team::kColumns) {
+      for (int i = 0; i < kItems; i += Team::kColumns) {
         Vector<T, Kernel::kVector> values;
         kernel_.Load(row, Min<Index>(Column(chunk, i), kernel_.columns - Team::kColumns), values);
 #pragma unroll
@@ -71,15 +72,15 @@ class TileScan {
     }
   }
 
-  // Scans each run, finds what precedes it within the warp, and returns the warp's total.
+  // Scans each chunk, finds what precedes it within the warp, and returns the warp's total.
   DEVICE T ScanWarp(int row) {
     T total = Combiner::Identity();
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
-      T(&run)[kRun] = items_[row][chunk];
+      T(&items)[kItems] = items_[row][chunk];
 #pragma unroll
-      for (int i = 1; i < kRun; ++i) run[i] = Combiner::Join(run[i - 1], run[i]);
-      T through = run[kRun - 1];
+      for (int i = 1; i < kItems; ++i) items[i] = Combiner::Join(items[i - 1], items[i]);
+      T through = items[kItems - 1];
       before_[row][chunk] = total;
       if constexpr (kColumnLanes > 1) {
 #pragma unroll
@@ -134,10 +135,9 @@ class TileScan {
         Kernel::kThreads / kTeamRows < kWarpSize ? Kernel::kThreads / kTeamRows : kWarpSize;
     const int row = Thread() / kLanes;
     if (row < kTeamRows) {
-      auto* chain =
-          reinterpret_cast<Link<T>*>(kernel_.links + 1) + (first_row_ + row) * kernel_.tiles;
-      const T before = LookBack<Combiner, kLanes, Kernel::kLookBackDepth>(
-          chain, tile_, TotalOfWarps(Team::kWarps, row));
+      auto* chain = reinterpret_cast<TileStatus<T>*>(kernel_.statuses + 1) +
+                    (first_row_ + row) * kernel_.tiles;
+      const T before = LookBack<Combiner, kLanes>(chain, tile_, TotalOfWarps(Team::kWarps, row));
       if (Thread() % kLanes == 0) SharedAs<Kernel, Shared>().before_tile[row] = before;
     }
     SyncBlock();
@@ -154,7 +154,7 @@ class TileScan {
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
 #pragma unroll
-      for (int i = 0; i < kRun; i += Team::kColumns) {
+      for (int i = 0; i < kItems; i += Team::kColumns) {
         Vector<T, Kernel::kVector> values;
 #pragma unroll
         for (int j = 0; j < Kernel::kVector; ++j)
@@ -169,7 +169,7 @@ class TileScan {
   Index tile_;
   Index first_row_;  // Of the block.
   Index first_column_;
-  T items_[kRows][kChunks][kRun];
+  T items_[kRows][kChunks][kItems];
   T before_[kRows][kChunks];
 };
 

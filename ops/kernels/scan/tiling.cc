@@ -39,7 +39,7 @@ ScanTiling TileScan(const Job& job, const family::Scan& scan) {
   const int loads =
       static_cast<int>(std::min<int64_t>(most_vectors, CeilDiv(vectors, team.column_threads)));
   tiling.chunks = team.across ? 1 : loads;
-  tiling.run = team.across ? loads : team.vector;
+  tiling.items = team.across ? loads : team.vector;
   return tiling;
 }
 

@@ -40,16 +40,15 @@ std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
     emitter.AddPointer("heads", number, heads, true);
     emitter.AddPointer("next", number, next, true);
     emitter.AddSize("columns", scatter.columns);
-    emitter.Member(absl::StrCat("static constexpr Step kStep = Step::", step, ";"));
+    emitter.Enum("kStep", "Step", step);
     emitter.Type("Stored", Name(destination.type));
     emitter.Type("Number", number);
     emitter.Type("Combiner",
                  CombinerType(scatter.combiner,
                               replaces ? destination.type : ComputeType(destination.type)));
-    emitter.AddHook({.name = "Load",
-                     .coordinates = {Variable::kColumn},
-                     .parameters = {"Index& index", "Stored& update"},
-                     .outputs = {{"index", scatter.index}, {"update", scatter.value}}});
+    const auto index = HookParameter::Output("Index", "index", scatter.index);
+    const auto update = HookParameter::Output("Stored", "update", scatter.value);
+    emitter.AddHook({"Load", {Variable::kColumn}, {index, update}});
     kernels.push_back(std::move(emitter).Finish(CeilDiv(scatter.columns, threads), threads));
   }
   return kernels;

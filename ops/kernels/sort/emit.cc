@@ -32,11 +32,8 @@ Kernel Emit(const Job& job, const family::Sort& sort, const SortStage& stage, in
     emitter.AddHook(LoadHook({kRow, kColumn}, kColumn, stage.vector, sort.value));
   }
   if (to == Pointer::kNull) {
-    emitter.AddHook({.name = "Store",
-                     .coordinates = {kRow, kColumn},
-                     .parameters = {"Index position"},
-                     .inputs = {{Result(0), "position"}},
-                     .stores = job.group.stores});
+    const auto position = HookParameter::Input("Index", Result(0));
+    emitter.AddHook({"Store", {kRow, kColumn}, {position}, kColumn, 1, job.group.stores});
   }
   emitter.Cover(sort.rows * std::max(sort.columns, stage.length));
 

@@ -84,7 +84,7 @@ class StageRow {
   Index row_;
 };
 
-// The tile of a row that a team of Kernel::kTeam threads holds, kItems to a thread.
+// The tile of a row that a team of Kernel::kTeam neighboring threads holds, kItems to a thread.
 template <typename Kernel>
 struct Tile {
   static constexpr int kSize = Kernel::kTeam * Kernel::kItems;

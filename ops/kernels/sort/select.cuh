@@ -70,7 +70,7 @@ class Selection {
   }
 
   DEVICE int TeamCount(u32 items) {
-    u32 sum = WarpSum(CountBits(items));
+    u32 sum = WarpSum(PopCount(items));
     if constexpr (kWarps > 1) {
       u32(&sums)[kWarps] = shared_.sums[turn_ ^= 1];
       if (Lane() == 0) sums[Warp()] = sum;
@@ -90,7 +90,7 @@ class Selection {
     const Key highest = WarpMax(best);
     KeyRange range{highest, highest};
     const int share = (kernel_.kept + kWarps - 1) / kWarps;
-    while (CountBits(Ballot(best >= range.low)) < share)
+    while (PopCount(Ballot(best >= range.low)) < share)
       range.low = WarpMax(best < range.low ? best : Key(0));
 
     if constexpr (kWarps > 1) {
@@ -133,7 +133,7 @@ class Selection {
   DEVICE void Collect(u32 admitted) const {
     SyncWarp();  // The count is zero by now.
     if (admitted != 0) {
-      Entry* next = &shared_.candidates[AtomicAdd<u32>(&shared_.count, CountBits(admitted))];
+      Entry* next = &shared_.candidates[AtomicAdd<u32>(&shared_.count, PopCount(admitted))];
 #pragma unroll
       for (int i = 0; i < kItems; ++i) {
         if (admitted >> i & 1) *next++ = Entry::Of(keys_[i], tile_.Column(i));

@@ -55,8 +55,8 @@ inline u32 WarpSum(u32 word) { return emulator::Exchange(emulator::Collective::k
 
 // Bits.
 
-inline int CountBits(u32 word) { return __builtin_popcount(word); }
-inline u32 PickBytes(u32 low, u32 high, u32 places) {
+inline int PopCount(u32 word) { return __builtin_popcount(word); }
+inline u32 PermuteBytes(u32 low, u32 high, u32 places) {
   const u64 bytes = u64(high) << 32 | low;
   u32 word = 0;
   for (int i = 0; i < 4; ++i) word |= u32(u8(bytes >> 8 * (places >> 4 * i & 7))) << 8 * i;
@@ -103,27 +103,27 @@ inline T AtomicCompareExchange(T* at, T expected, T value) {
   return AtomicExchange(at, *at == expected ? value : *at);
 }
 
-// Asynchronous copies. Until its wait, a copy's destination holds poison.
+// cp.async. Until its wait, a copy's destination holds poison.
 
 template <int kBytes, bool kRepeats = false>
-inline void CopyAsync(void* shared, const void* global, bool valid, EMULATOR_CALL_SITE) {
+inline void CpAsync(void* shared, const void* global, bool valid, EMULATOR_CALL_SITE) {
   static_assert(kBytes == 4 || kBytes == 8 || kBytes == 16);
   emulator::CheckAligned(shared, kBytes, file, line);
   if (valid) emulator::CheckAligned(global, kBytes, file, line);
   emulator_machine.services.copy_async(shared, valid ? global : nullptr, kBytes);
 }
 
-inline void CommitCopies() { emulator_machine.services.commit_copies(); }
+inline void CpAsyncCommit() { emulator_machine.services.commit_copies(); }
 
 template <int kPending>
-inline void WaitForCopies() {
+inline void CpAsyncWait() {
   emulator_machine.services.wait_for_copies(kPending);
 }
 
-// Launches never overlap here.
+// Programmatic dependent launch. Launches never overlap here.
 
-inline void WaitForPredecessor() {}
-inline void ReleaseSuccessor() {}
+inline void PdlWait() {}
+inline void PdlLaunchDependents() {}
 
 // Floats.
 
@@ -173,7 +173,7 @@ inline f32 FastExp2(f32 value) { return exp2f(value); }
 // Tensor cores.
 
 template <bool kTranspose>
-inline void LoadMatrices(u32 (&to)[4], const void* row, EMULATOR_CALL_SITE) {
+inline void LdMatrix(u32 (&to)[4], const void* row, EMULATOR_CALL_SITE) {
   emulator::CheckAligned(row, 16, file, line);
   emulator::LoadMatricesOperands operands = {to, row};
   emulator_machine.services.join_warp(kTranspose ? emulator::Collective::kLoadMatricesTransposed
@@ -182,22 +182,22 @@ inline void LoadMatrices(u32 (&to)[4], const void* row, EMULATOR_CALL_SITE) {
 }
 
 template <typename Half>
-inline void MultiplyMatrices(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+inline void MmaSync(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   emulator::MultiplyOperands operands = {sums, a, {b0, b1}};
   emulator_machine.services.join_warp(
       kSame<Half, f16> ? emulator::Collective::kMultiplyF16 : emulator::Collective::kMultiplyBF16,
       &operands);
 }
 
-inline void MultiplyMatricesTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+inline void MmaSyncTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
   emulator::MultiplyOperands operands = {sums, a, {b0, b1}};
   emulator_machine.services.join_warp(emulator::Collective::kMultiplyTf32, &operands);
 }
 
 // An sm_86 has no clusters, so a kernel that uses these fails to load.
 
-void ArriveAtCluster();
-void WaitForCluster();
+void ClusterArrive();
+void ClusterWait();
 
 template <typename T>
-T* InBlock(T* shared, int rank);
+T* MapSharedRank(T* shared, int rank);

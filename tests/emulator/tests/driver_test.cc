@@ -147,15 +147,15 @@ TEST_F(DriverTest, CopiesLandOnlyAtTheirWait) {
   EXPECT_THAT(RunBody(R"(
     words[0] = 7;
     shared[0] = shared[1] = 5;
-    CopyAsync<4>(shared, words, true);
-    CommitCopies();
-    CopyAsync<4>(shared + 1, nullptr, false);
-    CommitCopies();
+    CpAsync<4>(shared, words, true);
+    CpAsyncCommit();
+    CpAsync<4>(shared + 1, nullptr, false);
+    CpAsyncCommit();
     words[1] = shared[0];
-    WaitForCopies<1>();
+    CpAsyncWait<1>();
     words[2] = shared[0];
     words[3] = shared[1];
-    WaitForCopies<0>();
+    CpAsyncWait<0>();
     words[4] = shared[1];)",
                       {.threads = 1, .shared_bytes = 8}, 5),
               ElementsAre(7, kPoisonWord, 7, kPoisonWord, 0));

@@ -152,9 +152,9 @@ TEST_F(MatrixTest, LoadedFragmentsOfHalvesMultiply) {
       SyncWarp();
       u32 a[4];
       u32 b[4];
-      LoadMatrices<false>(a, left + thread % 16 * 16 + thread / 16 * 8);
-      LoadMatrices<true>(b, right + thread * 8);
-      MultiplyMatrices<Half>(sums, a, b[0], b[1]);)"));
+      LdMatrix<false>(a, left + thread % 16 * 16 + thread / 16 * 8);
+      LdMatrix<true>(b, right + thread * 8);
+      MmaSync<Half>(sums, a, b[0], b[1]);)"));
   }
 }
 
@@ -162,7 +162,7 @@ TEST_F(MatrixTest, Tf32FragmentsMultiply) {
   ExpectProduct(8, R"(
     u32 a[4];
     for (int i = 0; i < 4; ++i) a[i] = RoundToTf32(A(group + i % 2 * 8, place + i / 2 * 4));
-    MultiplyMatricesTf32(sums, a, RoundToTf32(B(place, group)), RoundToTf32(B(place + 4, group)));)");
+    MmaSyncTf32(sums, a, RoundToTf32(B(place, group)), RoundToTf32(B(place + 4, group)));)");
 }
 
 TEST(HalfTest, ConversionsMatchEigenAtEveryRoundingBoundary) {

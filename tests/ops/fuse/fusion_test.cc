@@ -65,13 +65,13 @@ TEST(Fusion, QuantizedWeightsAreUnpackedInsideTheirMatmul) {
   };
   const char* dequantize = "w = cast(w, to=f16); w = mul(w, ws); y = matmul(x, w)";
   ExpectLaunches({
-      {packed("f16", 1, 14336), "matmul_skinny"},
-      {packed("f32", 1, 14336), "matmul_skinny"},
-      {packed("f16", 16, 14336), "matmul_skinny"},
+      {packed("f16", 1, 14336), "matmul_gemv"},
+      {packed("f32", 1, 14336), "matmul_gemv"},
+      {packed("f16", 16, 14336), "matmul_gemv"},
       {packed("f16", 1, 256), "reduce"},
       {packed("f16", 2048, 14336), "matmul"},
       {packed("f32", 2048, 14336), "matmul"},
-      {{"x: f16[1,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "matmul_skinny"},
+      {{"x: f16[1,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "matmul_gemv"},
       {{"x: f16[512,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "matmul"},
   });
 }

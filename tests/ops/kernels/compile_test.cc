@@ -85,8 +85,8 @@ std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_
 }
 
 std::set<std::string> Skeletons(const std::string& core) {
-  return {"map",   "transpose", "reduce", "scan",          "top_k",          "sort",
-          "merge", "scatter",   "matmul", "matmul_skinny", "matmul_" + core, "attention_" + core};
+  return {"map",   "transpose", "reduce", "scan",        "top_k",          "sort",
+          "merge", "scatter",   "matmul", "matmul_gemv", "matmul_" + core, "attention_" + core};
 }
 
 struct Card {

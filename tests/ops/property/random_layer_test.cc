@@ -79,13 +79,13 @@ TEST(FirstRandomLayers, ReachEverySpecialForm) {
       {"a backward run", {"LoadVector<", " - lane]"}},
       {"halves rounded in pairs", {"Narrow<"}},
       {"whole words of packed weights", {"Dequantize<4>", "kTileRows", "kStages"}},
-      {"packed weights straight to registers", {"Dequantize<4>", "MatmulSkinny"}},
+      {"packed weights straight to registers", {"Dequantize<4>", "MatmulGemv"}},
       {"a checked index", {"CheckIndex("}},
       {"totals across rows", {"totals.of0[lane]"}},
       {"loads ahead of an epilogue", {"kSumsPerColumn", "carried.c1[lane] = "}},
-      {"twin sums", {"kSumsPerColumn = 2;"}},
-      {"an operand through a hook", {"Feed::kHook"}},
-      {"an operand by plain copies", {"Feed::kCopy"}},
+      {"column pairs", {"kSumsPerColumn = 2;"}},
+      {"an operand through a hook", {"kUsesHook = true"}},
+      {"an operand by cp.async", {"kUsesCpAsync = true"}},
       {"attention with a limit", {"kHasLimit = true"}},
       {"attention with a mask", {"kHasLimit = false"}}};
 
@@ -95,7 +95,7 @@ TEST(FirstRandomLayers, ReachEverySpecialForm) {
       const Plan plan = PlanCase(layer, jit::TargetByName(card).value()).value().main;
       for (const PlannedLaunch& launch : plan.launches) sources.push_back(launch.source.text);
     }
-    if (card == "sm_90") forms["an operand by TMA"] = {"Feed::kTensorMap"};
+    if (card == "sm_90") forms["an operand by TMA"] = {"kUsesTma = true"};
     for (const auto& [name, marks] : forms) {
       const auto has_marks = [&marks = marks](const std::string& source) {
         return std::ranges::all_of(marks,

@@ -1,11 +1,11 @@
-#include "ops/kernels/matmul/warpgroup_product.h"
+#include "ops/kernels/matmul/wgmma_instruction.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 
 namespace shapevm {
 
-std::string WarpgroupProduct::ToString() const {
+std::string WgmmaInstruction::ToString() const {
   const int count = columns / 2;
   std::string slots;
   std::string sums;
@@ -21,8 +21,8 @@ std::string WarpgroupProduct::ToString() const {
                                                          first + 2, first + 3)
                                       : absl::StrCat("%", first);
   absl::StrAppend(&operands, ", %", count + 1, ", accumulate, 1, 1");
-  if (IsHalf(type) && !in_registers) operands += a == Source::kLinesAlongOuter ? ", 1" : ", 0";
-  if (IsHalf(type)) operands += b == Source::kLinesAlongOuter ? ", 1" : ", 0";
+  if (IsHalf(type) && !in_registers) operands += a == Source::kMnMajor ? ", 1" : ", 0";
+  if (IsHalf(type)) operands += b == Source::kMnMajor ? ", 1" : ", 0";
   const std::string shape = absl::Substitute("m64n$0k$1.f32.$2.$2", columns, 32 / SizeOf(type),
                                              IsHalf(type) ? Name(type) : "tf32");
 

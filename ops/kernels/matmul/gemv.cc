@@ -1,4 +1,4 @@
-#include "ops/kernels/matmul/skinny.h"
+#include "ops/kernels/matmul/gemv.h"
 
 #include <algorithm>
 
@@ -11,12 +11,12 @@ namespace {
 
 using enum Variable;
 
-constexpr int kSkinnyColumns = 16;
+constexpr int kGemvColumns = 16;
 constexpr int kMaxScalarRows = 4;  // Of a tile. More take several, which each unpack again.
-constexpr int kMaxSkinnyWarps = 16;
+constexpr int kMaxGemvWarps = 16;
 
 // The elements that fill one widest load of the packed weights.
-int SkinnyVector(const Job& job, const family::Matmul& matmul) {
+int GemvVector(const Job& job, const family::Matmul& matmul) {
   const Accesses accesses(job, {matmul.b});
   int vector = 32;
   while (vector > kSkinnyGranularity &&
@@ -28,7 +28,7 @@ int SkinnyVector(const Job& job, const family::Matmul& matmul) {
 
 }  // namespace
 
-std::optional<Kernel> GenerateSkinny(const Job& job, const Product& product) {
+std::optional<Kernel> GenerateGemv(const Job& job, const Product& product) {
   const family::Matmul& matmul = product.sizes;
   const DType type = product.b.type;
   if (!product.b.is_computed || !product.b.along_inner || !IsSkinny(matmul.rows, matmul.inner)) {
@@ -39,30 +39,28 @@ std::optional<Kernel> GenerateSkinny(const Job& job, const Product& product) {
                                 ? RoundUp(matmul.rows, 8)
                                 : std::min(kMaxScalarRows, PowerOfTwoAbove(matmul.rows));
   const int64_t blocks =
-      matmul.batches * CeilDiv(matmul.rows, tile_rows) * CeilDiv(matmul.columns, kSkinnyColumns);
+      matmul.batches * CeilDiv(matmul.rows, tile_rows) * CeilDiv(matmul.columns, kGemvColumns);
 
   // As many warps as fill the GPU, have work, and have room for their sums. The scalar cores need
   // their registers for the rows, so they take one step at a time, with twice the warps.
   const int steps = on_tensor_cores ? 2 : 1;
-  const int vector = SkinnyVector(job, matmul);
+  const int vector = GemvVector(job, matmul);
   const int turn = steps * 4 * vector;
-  const int64_t warp_bytes = tile_rows * kSkinnyColumns * SizeOf(ComputeType(type));
+  const int64_t warp_bytes = tile_rows * kGemvColumns * SizeOf(ComputeType(type));
   const int warps = PowerOfTwoBelow(
       std::min({2 * job.FullLoad() / steps / kWarpSize / blocks, CeilDiv(matmul.inner, turn),
-                int64_t{job.Threads(kMaxSkinnyWarps * kWarpSize)} / kWarpSize,
+                int64_t{job.Threads(kMaxGemvWarps * kWarpSize)} / kWarpSize,
                 job.target.max_shared_bytes / warp_bytes}));
 
-  Emitter emitter(job, "matmul_skinny", "matmul/skinny.cuh", "MatmulSkinny");
-  product.DeclareTiles(emitter, tile_rows, kSkinnyColumns, turn);
+  Emitter emitter(job, "matmul_gemv", "matmul/gemv.cuh", "MatmulGemv");
+  product.DeclareTiles(emitter, tile_rows, kGemvColumns, turn);
   emitter.Constant("kVector", vector);
   emitter.Flag("kOnTensorCores", on_tensor_cores);
   emitter.Type("Value", Name(type));
   emitter.Type("Sum", Name(ComputeType(type)));
   for (const Operand* operand : {&product.a, &product.b}) {
-    emitter.Member("struct " + operand->name + " {};");
-    Hook hook = LoadHook({kBatch, operand->outer.variable, kInner}, kInner, vector, operand->value);
-    hook.parameters = {operand->name};
-    emitter.AddHook(hook);
+    emitter.Struct(operand->name, {});
+    emitter.AddHook(operand->Load(kInner, vector));
   }
   AddStores(emitter, job, product.Results(job), 8);
 

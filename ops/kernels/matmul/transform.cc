@@ -1,4 +1,4 @@
-#include "ops/kernels/matmul/restate.h"
+#include "ops/kernels/matmul/transform.h"
 
 namespace shapevm {
 
@@ -23,7 +23,7 @@ absl::flat_hash_map<Variable, ExprId> ElementOfRow(ExprPool& exprs, const Shape&
   return {{kBatch, at[0]}, {kRow, at[1]}, {kColumn, at[2]}};
 }
 
-SplitMatmul SplitInnerAxis(const Job& job, int splits) {
+SplitMatmul SplitK(const Job& job, int splits) {
   const auto& whole = std::get<family::Matmul>(job.group.operation);
   const DType type = ComputeType(job.group.exprs[whole.a].type);
   const Shape shape = {splits * whole.batches, whole.rows, whole.columns};

@@ -1,11 +1,11 @@
-// Restates a matmul's group as others with the same stores.
+// Transforms a matmul's group into others with the same stores: its transpose, or split-K.
 #pragma once
 
 #include "ops/kernels/generate.h"
 
 namespace shapevm {
 
-// With the operands swapped, and so the rows and the columns. It must have no twins.
+// With the operands swapped, and so the rows and the columns. It must have no column pairs.
 Group Transposed(Group group);
 
 struct SplitMatmul {
@@ -14,7 +14,7 @@ struct SplitMatmul {
 };
 
 // `splits` divides the inner size.
-SplitMatmul SplitInnerAxis(const Job& job, int splits);
+SplitMatmul SplitK(const Job& job, int splits);
 
 // The coordinates of a product's stores, for a row program with one row for each element of
 // `shape`, which is [batches, rows, columns].

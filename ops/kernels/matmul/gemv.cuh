@@ -1,30 +1,32 @@
-// A matmul of a few rows by weights that are unpacked as they are loaded.
+// A GEMV, or a matmul of a few rows, by weights that are dequantized as they are loaded.
 //
-// Each weight is used at once, so it goes from memory to a register and never to a panel. A block
-// has 16 columns, and its warps take turns along the inner axis. In a warp's step, four neighboring
-// threads load one long vector each from the same two columns. Tensor cores do not mind the order
-// of the inner elements if both operands share it, so those vectors serve as fragments as they are.
+// Each weight is used at once, so it goes from memory to a register and never to shared memory. A
+// block has 16 columns, and its warps take turns along the inner axis. In a warp's step, four
+// neighboring threads load one long vector each from the same two columns. Tensor cores do not mind
+// the order of the inner elements if both operands share it, so those vectors serve as fragments as
+// they are.
 #pragma once
 
 #include "ops/kernels/matmul/epilogue.cuh"
 
 template <typename Kernel>
-class SkinnyMatmul {
+class Gemv {
  public:
-  DEVICE SkinnyMatmul(const Kernel& kernel, Index block)
+  DEVICE Gemv(const Kernel& kernel, Index block)
       : kernel_(kernel), tile_(TileOrigin(kernel, block)) {}
 
   DEVICE void Run() {
-    FollowPredecessor();
-    const bool stores = Thread() < kRows * kRunsPerRow;
-    const Origin at = tile_.Moved(Thread() / kRunsPerRow, Thread() % kRunsPerRow * kRunLength);
-    RunStore<Kernel, kRunLength> store;
+    PdlWaitAndLaunchDependents();
+    const bool stores = Thread() < kRows * kSegmentsPerRow;
+    const Origin at =
+        tile_.Moved(Thread() / kSegmentsPerRow, Thread() % kSegmentsPerRow * kSegmentLength);
+    SegmentStore<Kernel, kSegmentLength> store;
     if (stores) store.Fetch(kernel_, at);
 
 #pragma unroll 1
     for (Index first = Warp() * kTurn; first < kernel_.inner; first += kWarps * kTurn) {
 #pragma unroll
-      for (int step = 0; step < kTurn; step += kStep) Multiply(first + step + Place() * kVector);
+      for (int step = 0; step < kTurn; step += kStep) Multiply(first + step + QuadLane() * kVector);
     }
     LeaveSums();
     SyncBlock();
@@ -36,7 +38,7 @@ class SkinnyMatmul {
   using Sum = typename Kernel::Sum;
   static constexpr int kRows = Kernel::kTileRows;
   static constexpr int kColumns = Kernel::kTileColumns;
-  static constexpr int kRunsPerRow = kColumns / kRunLength;
+  static constexpr int kSegmentsPerRow = kColumns / kSegmentLength;
   static constexpr int kWarps = Kernel::kThreads / kWarpSize;
   static constexpr int kVector = Kernel::kVector;
   static constexpr int kStep = 4 * kVector;
@@ -48,9 +50,10 @@ class SkinnyMatmul {
   using Words = Vector<u32, sizeof(Values) / 4>;
   using Shared = Sum[kWarps][kRows][kColumns];
 
-  // A thread's columns are Line() and Line() + 8, and on tensor cores so are its rows.
-  static DEVICE int Line() { return Lane() / 4; }
-  static DEVICE int Place() { return Lane() % 4; }
+  // A quad is four lanes. A thread's columns are Quad() and Quad() + 8, and on tensor cores so are
+  // its rows.
+  static DEVICE int Quad() { return Lane() / 4; }
+  static DEVICE int QuadLane() { return Lane() % 4; }
 
   // Past the outer end, results are dropped, so any element will do. Past the inner end are zeros.
   template <typename Operand>
@@ -70,14 +73,14 @@ class SkinnyMatmul {
   }
 
   DEVICE void Multiply(Index inner) {
-    const Words left = LoadColumn(Line(), inner);
-    const Words right = LoadColumn(Line() + 8, inner);
+    const Words left = LoadColumn(Quad(), inner);
+    const Words right = LoadColumn(Quad() + 8, inner);
 #pragma unroll
     for (int i = 0; i < kGroups; ++i) {
       if constexpr (kOnTensorCores) {
-        MultiplyFragments(sums_[i], left, right, LoadRow(8 * i + Line(), inner));
+        MultiplyFragments(accumulator_[i], left, right, LoadRow(8 * i + Quad(), inner));
       } else {
-        MultiplyScalars(sums_[i], left, right, LoadRow(i, inner));
+        MultiplyScalars(accumulator_[i], left, right, LoadRow(i, inner));
       }
     }
   }
@@ -87,8 +90,7 @@ class SkinnyMatmul {
                                        const Words& row) {
 #pragma unroll
     for (int i = 0; i < kVector / 2; i += 2) {
-      MultiplyMatrices<Value>(sums, {left[i], right[i], left[i + 1], right[i + 1]}, row[i],
-                              row[i + 1]);
+      MmaSync<Value>(sums, {left[i], right[i], left[i + 1], right[i + 1]}, row[i], row[i + 1]);
     }
   }
 
@@ -110,39 +112,40 @@ class SkinnyMatmul {
     for (int i = 0; i < kGroups; ++i) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Sum* pair = &sums_[i][2 * half];
-        const int column = Line() + 8 * half;
+        const Sum* pair = &accumulator_[i][2 * half];
+        const int column = Quad() + 8 * half;
         if constexpr (kOnTensorCores) {
-          own[8 * i + 2 * Place()][column] = pair[0];
-          own[8 * i + 2 * Place() + 1][column] = pair[1];
+          own[8 * i + 2 * QuadLane()][column] = pair[0];
+          own[8 * i + 2 * QuadLane() + 1][column] = pair[1];
         } else {
           Sum sum = Add(pair[0], pair[1]);
           sum = Add(sum, ShuffleXor(sum, 1));
           sum = Add(sum, ShuffleXor(sum, 2));
-          if (Place() == 0) own[i][column] = sum;
+          if (QuadLane() == 0) own[i][column] = sum;
         }
       }
     }
   }
 
-  static DEVICE Vector<Sum, kRunLength> JoinSums() {
+  static DEVICE Vector<Sum, kSegmentLength> JoinSums() {
     const Shared& parts = SharedAs<Kernel, Shared>();
-    Vector<Sum, kRunLength> run = {};
+    Vector<Sum, kSegmentLength> segment = {};
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) {
-      const Sum* part = &parts[warp][Thread() / kRunsPerRow][Thread() % kRunsPerRow * kRunLength];
+      const Sum* part =
+          &parts[warp][Thread() / kSegmentsPerRow][Thread() % kSegmentsPerRow * kSegmentLength];
 #pragma unroll
-      for (int i = 0; i < kRunLength; ++i) run[i] = Add(run[i], part[i]);
+      for (int i = 0; i < kSegmentLength; ++i) segment[i] = Add(segment[i], part[i]);
     }
-    return run;
+    return segment;
   }
 
   const Kernel& kernel_;
   const Origin tile_;
-  Sum sums_[kGroups][4] = {};
+  Sum accumulator_[kGroups][4] = {};
 };
 
 template <typename Kernel>
-DEVICE void MatmulSkinny(const Kernel& kernel, Index block) {
-  SkinnyMatmul<Kernel>(kernel, block).Run();
+DEVICE void MatmulGemv(const Kernel& kernel, Index block) {
+  Gemv<Kernel>(kernel, block).Run();
 }
