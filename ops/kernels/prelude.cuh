@@ -6,7 +6,7 @@
 
 constexpr int kWarpSize = 32;
 
-// The logical blocks that one launch covers, as jit/gate.h folds them.
+// The logical blocks that one launch covers, as jit/launch/gate.h folds them.
 struct Window {
   u64 first;
   u64 end;
@@ -17,9 +17,9 @@ struct Window {
 };
 
 // Every kernel calls this before it touches anything but constants.
-DEVICE void FollowPredecessor() {
-  WaitForPredecessor();
-  ReleaseSuccessor();
+DEVICE void PdlWaitAndLaunchDependents() {
+  PdlWait();
+  PdlLaunchDependents();
 }
 
 DEVICE int Thread() { return threadIdx.x; }

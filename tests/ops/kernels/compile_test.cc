@@ -10,7 +10,7 @@
 #include "base/parallel.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "jit/compiler.h"
+#include "jit/compile/compiler.h"
 #include "tests/ops/support/planning.h"
 #include "tests/ops/support/snippet.h"
 
@@ -85,8 +85,8 @@ std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_
 }
 
 std::set<std::string> Skeletons(const std::string& core) {
-  return {"map",   "transpose", "reduce", "scan",          "top_k",          "sort",
-          "merge", "scatter",   "matmul", "matmul_skinny", "matmul_" + core, "attention_" + core};
+  return {"map",   "transpose", "reduce", "scan",        "top_k",          "sort",
+          "merge", "scatter",   "matmul", "matmul_gemv", "matmul_" + core, "attention_" + core};
 }
 
 struct Card {
