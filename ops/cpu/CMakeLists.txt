@@ -1,6 +1,6 @@
 shapevm_library(shapevm_cpu
-  SOURCES device.cc elements.cc elementwise.cc evaluate.cc heap.cc host_tensor.cc indexing.cc
-          matmul.cc reduce.cc top_k.cc walk.cc
+  SOURCES device.cc elements.cc elementwise.cc evaluate.cc expand.cc heap.cc host_tensor.cc
+          indexing.cc matmul.cc reduce.cc top_k.cc walk.cc
   DEPENDS shapevm_ir)
 target_link_libraries(shapevm_cpu PRIVATE Eigen3::Eigen)
 

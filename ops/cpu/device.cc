@@ -7,6 +7,7 @@
 #include "absl/container/inlined_vector.h"
 #include "base/status.h"
 #include "ops/cpu/evaluate.h"
+#include "ops/cpu/expand.h"
 #include "ops/cpu/heap.h"
 #include "ops/cpu/host_tensor.h"
 
@@ -62,7 +63,8 @@ class CpuDevice final : public Device {
       if (std::none_of(inputs.begin(), inputs.end(), is_tied)) continue;
       ASSIGN_OR_RETURN(output, Allocate(output.dtype, output.shape()));
     }
-    RETURN_IF_ERROR(RunUntied(*region, inputs, untied));
+    ASSIGN_OR_RETURN(const auto expanded, ExpandComposites(*region));
+    RETURN_IF_ERROR(RunUntied(expanded ? *expanded : *region, inputs, untied));
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (untied[i].data() != outputs[i].data()) Copy(untied[i], outputs[i]);
     }

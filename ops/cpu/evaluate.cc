@@ -156,9 +156,9 @@ class Evaluator {
     return result;
   }
 
-  template <typename GpuOnly>
-  Result operator()(const GpuOnly& /*primitive*/) const {
-    return absl::InternalError("the CPU was given a region that was rewritten for a GPU");
+  template <typename Other>
+  Result operator()(const Other& /*primitive*/) const {
+    return absl::InternalError("the CPU was given a composite node, or one that is for a GPU");
   }
 
  private:

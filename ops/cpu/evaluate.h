@@ -10,8 +10,9 @@ namespace shapevm::cpu {
 
 class Heap;
 
-// Takes any node but an Input, and host tensors of any view. The result may have any view too, and
-// may share an operand's buffer. Fails if memory runs out or an index is out of range.
+// Takes any node but an Input or a composite, and host tensors of any view. The result may have any
+// view too, and may share an operand's buffer. Fails if memory runs out or an index is out of
+// range.
 absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands);
 
 // The same, with memory from `heap`. Given a contiguous `destination`, it fills and returns that.

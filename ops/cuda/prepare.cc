@@ -162,8 +162,9 @@ class Preparer {
 
 absl::StatusOr<Draft> DraftRegion(Runtime& runtime, const Region& region, const Boundary& boundary,
                                   KernelForm preferred) {
-  Draft draft{FoldRegion(region, boundary, runtime.target(), runtime.options().plan.precision),
-              preferred};
+  ASSIGN_OR_RETURN(Folding folding, FoldRegion(region, boundary, runtime.target(),
+                                               runtime.options().plan.precision));
+  Draft draft{std::move(folding), preferred};
   ASSIGN_OR_RETURN(draft.plan, PlanFor(runtime, draft.folding.main, preferred));
   return draft;
 }
@@ -172,7 +173,9 @@ absl::StatusOr<Draft> Specialize(Runtime& runtime, const Region& region, const B
                                  const std::atomic<bool>& cancelled) {
   PlanOptions options = runtime.options().plan;
   options.form = KernelForm::kExact;
-  Draft draft{FoldRegion(region, boundary, runtime.target(), options.precision), options.form};
+  ASSIGN_OR_RETURN(Folding folding,
+                   FoldRegion(region, boundary, runtime.target(), options.precision));
+  Draft draft{std::move(folding), options.form};
   ASSIGN_OR_RETURN(draft.plan, PlanStage(draft.folding.main, runtime.target(), options));
   for (const PlannedLaunch& launch : draft.plan.launches) {
     if (cancelled) return absl::CancelledError("the executor is closing");

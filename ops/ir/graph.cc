@@ -3,25 +3,10 @@
 #include <optional>
 #include <utility>
 
-#include "absl/hash/hash.h"
-#include "base/hash.h"
-
 namespace shapevm {
 namespace {
 
 using primitive::Restride;
-
-// Covers the parameters that often tell otherwise equal nodes apart. Equality checks the rest.
-size_t HashParameters(const Node& node) {
-  if (const auto* input = node.As<primitive::Input>()) return input->index;
-  if (const auto* literal = node.As<primitive::Literal>()) return absl::HashOf(literal->bytes);
-  if (const auto* map = node.As<primitive::Elementwise>()) return static_cast<size_t>(map->op);
-  if (const auto* pad = node.As<primitive::Pad>()) return HashWords(pad->before);
-  if (const auto* move = node.As<Restride>()) {
-    return HashWords(move->starts, move->axes, move->steps);
-  }
-  return 0;
-}
 
 // `outer` applied to the result of `inner`.
 Restride Compose(const Restride& outer, const Restride& inner) {
@@ -106,8 +91,7 @@ bool Graph::KeepsOrder(const Node& node) const {
 }
 
 NodeId Graph::Intern(Node node) {
-  hashes_.push_back(HashWords(node.primitive.index(), HashParameters(node), node.dtype, node.shape,
-                              node.operands));
+  hashes_.push_back(node.Hash());
   nodes_.push_back(std::move(node));
   const auto [id, is_new] = ids_.insert(size() - 1);
   if (!is_new) {

@@ -17,6 +17,9 @@ namespace {
 // Reading the clock then costs nothing to speak of.
 constexpr int64_t kRecordsBetweenInterrupts = 256;
 
+// About how many nodes a composite expands into.
+constexpr int kNodesInComposite = 16;
+
 constexpr primitive::Elementwise kConversion{ScalarOp::kCast};
 
 // Every element of `shape` from a scalar.
@@ -70,6 +73,7 @@ struct Recorder::Pending {
   std::vector<Value> inputs;                         // By Input::index.
   std::vector<std::weak_ptr<Value::State>> holders;  // By node: the pending Value, while it lives.
   absl::flat_hash_map<std::tuple<const Buffer*, DType, View>, NodeId> constants;
+  int composites = 0;
 };
 
 Recorder::Recorder(Device& device, Evaluator evaluate, uint64_t seed)
@@ -139,6 +143,44 @@ absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const S
   }
   if (std::exchange(cut_, false)) RETURN_IF_ERROR(Flush());
   return Defer(std::move(node), operands);
+}
+
+absl::StatusOr<std::shared_ptr<const Region>> Recorder::Expand(const Region& region,
+                                                               Expander expand) {
+  std::vector<NodeId> new_ids;
+  for (Node node : region.nodes()) {
+    for (NodeId& operand : node.operands) operand = new_ids[operand];
+    if (node.IsComposite()) {
+      std::vector<Value> operands;
+      for (const NodeId operand : node.operands) operands.push_back(ValueOf(operand));
+      ASSIGN_OR_RETURN(const Value result, expand(static_cast<NodeId>(new_ids.size()), operands));
+      new_ids.push_back(Enter(result));
+    } else {
+      const bool is_input = node.Is<primitive::Input>();
+      new_ids.push_back(pending_->graph.Add(std::move(node)));
+      if (is_input) pending_->inputs.push_back(ValueOf(new_ids.back()));
+    }
+  }
+  std::vector<NodeId> outputs = region.outputs();
+  for (NodeId& output : outputs) output = new_ids[output];
+  return std::move(pending_->graph).Finish(std::move(outputs)).region;
+}
+
+// The inverse of Enter. A small literal is known again, so that arithmetic on it folds.
+Value Recorder::ValueOf(NodeId id) const {
+  const Node& node = pending_->graph.node(id);
+  const auto* broadcast = node.As<primitive::Restride>();
+  const Node& stored = broadcast != nullptr ? pending_->graph.node(node.operands[0]) : node;
+  if (stored.Is<primitive::Literal>() && node.count() <= kMaxFolded) {
+    Tensor tensor =
+        MakeHostTensor(node.dtype, stored.shape, stored.As<primitive::Literal>()->bytes);
+    if (broadcast != nullptr) tensor.view = broadcast->Apply(tensor.view, node.shape);
+    return Known(std::move(tensor));
+  }
+  auto state = std::make_shared<Value::State>(node.dtype, node.shape);
+  state->node = id;
+  state->generation = generation_;
+  return Value(std::move(state));
 }
 
 // The half has a state of its own, since an explicit cast of the same f32 must round.
@@ -239,6 +281,7 @@ Value Recorder::Defer(Node node, absl::Span<const Value> operands) {
     state->node = id;
     state->generation = generation_;
     pending_->holders[id] = state;
+    pending_->composites += added.IsComposite() ? 1 : 0;
   }
   return Value(std::move(state));
 }
@@ -419,7 +462,9 @@ absl::StatusOr<std::vector<double>> Recorder::ReadFloats(const Value& value) {
   return std::vector<double>(first, first + tensor.count());
 }
 
-int Recorder::pending_nodes() const { return pending_->graph.size(); }
+int Recorder::pending_nodes() const {
+  return pending_->graph.size() + kNodesInComposite * pending_->composites;
+}
 
 std::optional<Replay> Recorder::replay() const { return replay_; }
 

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
@@ -76,9 +77,15 @@ class Recorder {
   int64_t draws_in_call() const { return draws_in_call_; }
 
   // Applies a primitive other than Input and Literal, to operands that suit it as region.h says.
-  // Operands and the result may be empty, and a Concat may have any number of parts.
+  // Operands and the result may be empty, and a Concat may have any number of parts. Composite
+  // primitives come by way of rules::Compose.
   absl::StatusOr<Value> Record(Primitive primitive, DType dtype, const Shape& shape,
                                absl::Span<const Value> operands);
+
+  // `region`, with each composite node replaced by what `expand` records for it. The Recorder must
+  // be new, and serves nothing else. Its device is not used.
+  using Expander = absl::FunctionRef<absl::StatusOr<Value>(NodeId, absl::Span<const Value>)>;
+  absl::StatusOr<std::shared_ptr<const Region>> Expand(const Region& region, Expander expand);
 
   // An f32 as a half that is rounded only for what needs a half. A cast to a wider float reads the
   // f32 itself, and a view stays unrounded too.
@@ -125,6 +132,7 @@ class Recorder {
   absl::StatusOr<Value> Fold(Node node, absl::Span<const Value> operands);
   bool StaysSymbolic(const Node& node, absl::Span<const Value> operands) const;
   Value Defer(Node node, absl::Span<const Value> operands);
+  Value ValueOf(NodeId id) const;
 
   // These give the graph's node for something, adding it if need be.
   NodeId Enter(Node node, absl::Span<const Value> operands);

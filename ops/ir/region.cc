@@ -30,6 +30,12 @@ size_t HashParameters(const Primitive& primitive) {
           [](const Scan& p) { return HashWords(p.combiner, p.axis, p.exclusive, p.reverse); },
           [](const TopK& p) { return HashWords(p.axis, p.largest); },
           [](const Scatter& p) { return HashWords(p.combiner, p.unique); },
+          [](const Attention& p) {
+            return absl::HashOf(p.score_type, p.scale, p.softcap, p.causal, p.left_window,
+                                p.right_window, p.past);
+          },
+          [](const Dequantize& p) { return HashWords(p.bits, p.axis, p.block); },
+          [](const Convolution& p) { return HashWords(p.strides, p.dilations, p.before); },
           [](const Deinterleave& p) { return HashWords(p.parity); },
           [](const Scores& p) { return HashWords(p.attention); },
           [](const Attend& p) { return HashWords(p.guard); },
@@ -85,6 +91,19 @@ struct Speller {
     return {StrCat("scatter.", Name(p.combiner)), p.unique ? " unique" : ""};
   }
   Spelling operator()(const primitive::Matmul& /*p*/) { return {"matmul"}; }
+  Spelling operator()(const primitive::Attention& p) {
+    return {StrCat("attention.", Name(p.score_type)),
+            StrCat(" scale=", p.scale, " softcap=", p.softcap, p.causal ? " causal" : "",
+                   " window=", ToString({p.left_window, p.right_window}), " past=", p.past)};
+  }
+  Spelling operator()(const primitive::Dequantize& p) {
+    return {"dequantize", StrCat(" bits=", p.bits, " axis=", p.axis, " block=", p.block)};
+  }
+  Spelling operator()(const primitive::Convolution& p) {
+    return {"convolution",
+            StrCat(" groups=", p.groups, " strides=", ToString(p.strides),
+                   " dilations=", ToString(p.dilations), " before=", ToString(p.before))};
+  }
   Spelling operator()(const primitive::Copy& /*p*/) { return {"copy"}; }
   Spelling operator()(const primitive::Deinterleave& p) {
     return {"twin", StrCat(" parity=", p.parity)};
@@ -118,12 +137,13 @@ View primitive::Restride::Apply(const View& source, const Shape& shape) const {
   return view;
 }
 
+size_t Node::Hash() const {
+  return HashWords(primitive.index(), HashParameters(primitive), dtype, shape, operands);
+}
+
 Region::Region(std::vector<Node> nodes, std::vector<NodeId> outputs)
     : hash_(HashWords(outputs)), nodes_(std::move(nodes)), outputs_(std::move(outputs)) {
-  for (const Node& node : nodes_) {
-    hash_ = HashWords(hash_, node.primitive.index(), HashParameters(node.primitive), node.dtype,
-                      node.shape, node.operands);
-  }
+  for (const Node& node : nodes_) hash_ = HashWords(hash_, node.Hash());
 }
 
 std::string Region::ToString() const {

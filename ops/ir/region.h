@@ -118,6 +118,51 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
+// The next three are composite. rules/composite.h gives their meaning in the primitives above, and
+// a device expands them before it runs a region.
+
+// (query [batch, heads, queries, depth], key [batch, key heads, keys, depth], value [batch, key
+// heads, keys, columns], mask?, lengths?) gives [batch, heads, queries, columns]. The mask is
+// [batch, heads, queries, keys]: a bool hides what is false, and anything else is added to the
+// scores. The i64 lengths [batch, 1, 1, 1] count the filled keys, of which the queries are the
+// last.
+struct Attention {
+  DType score_type;
+  double scale;
+  double softcap = 0;  // 0 for none.
+  bool causal = false;
+  int64_t left_window = -1;  // Negative for no limit, as is the next.
+  int64_t right_window = -1;
+  int64_t past = 0;  // The first query's position among the keys, unless there are lengths.
+  bool has_mask = false;
+  bool has_lengths = false;
+  bool operator==(const Attention&) const = default;
+
+  bool HasMasking() const {
+    return has_mask || has_lengths || causal || left_window >= 0 || right_window >= 0;
+  }
+};
+
+// (levels, scales, zero points?): (level - zero point) * scale. The levels are in the result's
+// row-major order; narrow ones are unsigned and packed into u8, lowest bits first. The other two
+// have the result's shape, but with one entry for each block along `axis`.
+struct Dequantize {
+  int bits;
+  int axis;
+  int64_t block;
+  bool operator==(const Dequantize&) const = default;
+};
+
+// (x [n, channels, space...], weights [filters, channels / groups, window...]) gives [n, filters,
+// places...]. x has `before` zeros in front, and as many behind as the windows reach.
+struct Convolution {
+  int64_t groups;
+  Dims strides;
+  Dims dilations;
+  Dims before;
+  bool operator==(const Convolution&) const = default;
+};
+
 // The rest are never recorded. The GPU's own rewrites make them, and may give a Matmul operands
 // that are narrower than its result.
 
@@ -152,7 +197,8 @@ using Primitive =
     std::variant<primitive::Input, primitive::Literal, primitive::Iota, primitive::Elementwise,
                  primitive::Restride, primitive::Reshape, primitive::Pad, primitive::Concat,
                  primitive::Gather, primitive::Reduce, primitive::Scan, primitive::TopK,
-                 primitive::Scatter, primitive::Matmul, primitive::Copy, primitive::Deinterleave,
+                 primitive::Scatter, primitive::Matmul, primitive::Attention, primitive::Dequantize,
+                 primitive::Convolution, primitive::Copy, primitive::Deinterleave,
                  primitive::Scores, primitive::Attend>;
 
 // A position in Region::nodes().
@@ -173,7 +219,11 @@ struct Node {
     return (std::holds_alternative<P>(primitive) || ...);
   }
   int64_t count() const { return ElementCount(shape); }
+  bool IsComposite() const {
+    return Is<primitive::Attention, primitive::Dequantize, primitive::Convolution>();
+  }
 
+  size_t Hash() const;
   bool operator==(const Node&) const = default;
 };
 

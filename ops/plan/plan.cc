@@ -184,10 +184,12 @@ int Alignment(uint64_t address) {
 
 }  // namespace
 
-Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Target& card,
-                   Precision precision) {
-  const std::optional<Region> rewritten =
-      RewriteBeforeFolding(region, boundary, {precision, card.architecture >= 80});
+absl::StatusOr<Folding> FoldRegion(const Region& recorded, const Boundary& boundary,
+                                   const jit::Target& card, Precision precision) {
+  const RewriteOptions options{precision, card.architecture >= 80};
+  ASSIGN_OR_RETURN(const auto expanded, ExpandForGpu(recorded, options));
+  const Region& region = expanded ? *expanded : recorded;
+  const std::optional<Region> rewritten = RewriteBeforeFolding(region, boundary, options);
   Folding folding = FoldConstants(rewritten ? *rewritten : region, boundary);
   Stage& main = folding.main;
   if (std::optional<Region> lowered = RewriteAfterFolding(main.region, main.boundary))
@@ -203,7 +205,8 @@ absl::StatusOr<Plan> PlanStage(const Stage& stage, const jit::Target& card,
 
 absl::StatusOr<Planning> PlanRegion(const Region& region, const Boundary& boundary,
                                     const jit::Target& card, const PlanOptions& options) {
-  Planning planning{FoldRegion(region, boundary, card, options.precision)};
+  ASSIGN_OR_RETURN(Folding folding, FoldRegion(region, boundary, card, options.precision));
+  Planning planning{std::move(folding)};
   for (const Stage& fold : planning.folding.folds) {
     ASSIGN_OR_RETURN(planning.folds.emplace_back(), PlanStage(fold, card, options));
   }

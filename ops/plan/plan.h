@@ -55,8 +55,8 @@ struct Planning {
 };
 
 // Rewrites a region for the target, and separates the work on its constants.
-Folding FoldRegion(const Region& region, const Boundary& boundary, const jit::Target& card,
-                   Precision precision);
+absl::StatusOr<Folding> FoldRegion(const Region& recorded, const Boundary& boundary,
+                                   const jit::Target& card, Precision precision);
 
 // Whether a kernel needs no compile.
 using IsCompiled = std::function<bool(const jit::KernelSource&)>;

@@ -110,7 +110,8 @@ absl::Status KernelSurvey::Add(const Call& call,
 absl::Status KernelSurvey::AddRegion(const Region& region, const Boundary& boundary,
                                      KernelForm form, Order& order) {
   if (WasPlanned(region, boundary, form, order.first)) return absl::OkStatus();
-  const Folding folding = FoldRegion(region, boundary, target_, options_.precision);
+  ASSIGN_OR_RETURN(const Folding folding,
+                   FoldRegion(region, boundary, target_, options_.precision));
   for (const Stage& fold : folding.folds) {
     if (IsNewFold(fold, form)) RETURN_IF_ERROR(AddStage(fold, form, order));
   }

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/status.h"
 #include "ops/cpu/device.h"
+#include "ops/cpu/expand.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/plan/plan.h"
 #include "tests/fuzz/fuzzer.h"
@@ -58,7 +59,8 @@ class BoundedDevice final : public Device {
     if (region->nodes().size() <= kMaxPlannedNodes) {
       PlanRegion(*region, BoundaryOf(inputs, outputs), target_, {}).IgnoreError();
     }
-    work_ += WorkOf(*region);
+    ASSIGN_OR_RETURN(const auto expanded, cpu::ExpandComposites(*region));
+    work_ += WorkOf(expanded ? *expanded : *region);
     if (work_ > kMaxWork) return Invalid("too much work");
     return cpu_->Run(region, inputs, outputs);
   }

@@ -1,4 +1,5 @@
-// Recognizes attention, as our own op and as exporters spell it out.
+// Finds the halves that flash attention multiplies, and recognizes attention where exporters spell
+// it out.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -13,6 +14,62 @@ using Guard = primitive::Attend::Guard;
 constexpr int64_t kMaxHeadSize = 256;
 constexpr int kMaxScoreSteps = 16;
 
+// The halves behind an operand. A factor on them moves to `scale`, if that is given.
+NodeId Unwrap(Editor& editor, const RewriteOptions& options, NodeId id, double* scale = nullptr) {
+  const NodeId base = editor.Base(id);
+  if (scale != nullptr && editor.Is(base, ScalarOp::kMul)) {
+    const std::optional<double> factor = editor.AsUniform(editor.Operand(base, 1));
+    if (factor && std::isnormal(static_cast<float>(*factor * *scale))) {
+      *scale *= *factor;
+      return Unwrap(editor, options, editor.Rebase(id, editor.Operand(base)));
+    }
+  }
+  if (editor[id].dtype != DType::kF32) return id;
+  if (editor.Is(base, ScalarOp::kCast) && IsHalf(editor[editor.Operand(base)].dtype)) {
+    return editor.Rebase(id, editor.Operand(base));
+  }
+  return options.precision == Precision::kF16 ? RoundToHalf(editor, id) : id;
+}
+
+// What a kernel multiplies. The product of q and k still needs the scale.
+struct Halves {
+  NodeId q;
+  NodeId k;
+  NodeId v;
+  double scale = 1;
+};
+
+// Nothing if no kernel takes these operands.
+std::optional<Halves> FindHalves(Editor& editor, const RewriteOptions& options, Halves given) {
+  given.q = Unwrap(editor, options, given.q, &given.scale);
+  given.k = Unwrap(editor, options, given.k, &given.scale);
+  given.v = Unwrap(editor, options, given.v);
+  const DType type = editor[given.q].dtype;
+  const bool fits =
+      (type == DType::kF16 || (type == DType::kBF16 && options.has_bf16_products)) &&
+      editor[given.k].dtype == type && editor[given.v].dtype == type &&
+      std::max(editor[given.q].shape.back(), editor[given.v].shape.back()) <= kMaxHeadSize;
+  return fits ? std::optional(given) : std::nullopt;
+}
+
+NodeId Scaled(Editor& editor, NodeId x, double scale) {
+  if (scale == 1) return x;
+  return editor.Apply(ScalarOp::kMul, x, editor.Scalar(static_cast<float>(scale), editor[x].shape));
+}
+
+// Gives the Scores or the Attend of an f32 Attention the halves that HasFlashKernel found.
+void NarrowOperands(Editor& editor, const RewriteOptions& options, NodeId id) {
+  Node node = editor[id];
+  if (editor[node.operands[1]].dtype != DType::kF32) return;
+  double scale = 1;
+  if (node.Is<primitive::Scores>()) {
+    for (NodeId& operand : node.operands) operand = Unwrap(editor, options, operand, &scale);
+  } else {
+    node.operands[1] = Unwrap(editor, options, node.operands[1]);
+  }
+  editor.Replace(id, Scaled(editor, editor.Add(std::move(node)), scale));
+}
+
 class Matcher {
  public:
   Matcher(Editor& editor, const RewriteOptions& options) : editor_(editor), options_(options) {}
@@ -24,23 +81,15 @@ class Matcher {
     if (!scores || !FindProduct(*scores, kMaxScoreSteps)) return;
 
     const NodeId product = path_.front();
-    const NodeId q = Unwrap(editor_.Operand(product, 0), true);
-    const NodeId k = Unwrap(editor_.Operand(product, 1), true);
-    const NodeId v = Unwrap(editor_.Operand(mixing, 1), false);
-    const DType type = editor_[q].dtype;
-    const bool has_products =
-        type == DType::kF16 || (type == DType::kBF16 && options_.has_bf16_products);
-    if (!has_products || editor_[k].dtype != type || editor_[v].dtype != type ||
-        std::max(editor_[q].shape.back(), editor_[v].shape.back()) > kMaxHeadSize) {
-      return;
-    }
+    const auto& factors = editor_[product].operands;
+    const std::optional<Halves> halves =
+        FindHalves(editor_, options_, {factors[0], factors[1], editor_.Operand(mixing, 1)});
+    if (!halves) return;
 
+    const auto [q, k, v, scale] = *halves;
     NodeId score =
         editor_.Add({primitive::Scores{mixing}, DType::kF32, editor_[product].shape, {q, k}});
-    if (scale_ != 1) {
-      score = editor_.Apply(ScalarOp::kMul, score,
-                            editor_.Scalar(static_cast<float>(scale_), editor_[score].shape));
-    }
+    score = Scaled(editor_, score, scale);
     for (size_t step = 1; step < path_.size(); ++step) {
       Node node = editor_[path_[step]];
       std::ranges::replace(node.operands, path_[step - 1], score);
@@ -172,37 +221,27 @@ class Matcher {
     return true;
   }
 
-  // The halves behind an operand. A factor on them moves to scale_, if `may_scale`.
-  NodeId Unwrap(NodeId id, bool may_scale) {
-    const NodeId base = editor_.Base(id);
-    if (may_scale && editor_.Is(base, ScalarOp::kMul)) {
-      const std::optional<double> factor = editor_.AsUniform(editor_.Operand(base, 1));
-      if (factor && std::isnormal(static_cast<float>(*factor * scale_))) {
-        scale_ *= *factor;
-        return Unwrap(editor_.Rebase(id, editor_.Operand(base)), false);
-      }
-    }
-    if (editor_[id].dtype != DType::kF32) return id;
-    if (editor_.Is(base, ScalarOp::kCast) && IsHalf(editor_[editor_.Operand(base)].dtype)) {
-      return editor_.Rebase(id, editor_.Operand(base));
-    }
-    return options_.precision == Precision::kF16 ? RoundToHalf(editor_, id) : id;
-  }
-
   Editor& editor_;
   const RewriteOptions& options_;
   Shape shape_;  // Of the probabilities.
   Guard guard_ = Guard::kNone;
-  double scale_ = 1;
   std::vector<NodeId> path_;
   int visits_left_ = 16 * kMaxScoreSteps;
 };
 
 }  // namespace
 
+bool HasFlashKernel(const Region& region, const Node& attention, const RewriteOptions& options) {
+  Editor scratch(region);
+  const auto& operands = attention.operands;
+  return attention.As<primitive::Attention>()->score_type == DType::kF32 &&
+         FindHalves(scratch, options, {operands[0], operands[1], operands[2]});
+}
+
 void FuseAttention(Editor& editor, const RewriteOptions& options) {
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     if (editor[id].Is<primitive::Matmul>()) Matcher(editor, options).Fuse(id);
+    if (editor[id].Is<primitive::Scores, primitive::Attend>()) NarrowOperands(editor, options, id);
   }
 }
 

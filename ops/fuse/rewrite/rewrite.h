@@ -1,6 +1,9 @@
 // Rewrites that shape a region for the GPU's families before it is fused.
 #pragma once
 
+#include <memory>
+
+#include "absl/status/statusor.h"
 #include "ops/fuse/fuse.h"
 #include "ops/fuse/precision.h"
 #include "ops/fuse/rewrite/editor.h"
@@ -12,7 +15,11 @@ struct RewriteOptions {
   bool has_bf16_products = true;  // Whether the tensor cores take bf16.
 };
 
-// Both give nothing if they change nothing.
+// These three run in order, and give nothing if they change nothing.
+
+// Replaces the composite nodes. Attention becomes Scores and Attend where it has a kernel.
+absl::StatusOr<std::shared_ptr<const Region>> ExpandForGpu(const Region& region,
+                                                           const RewriteOptions& options);
 
 // Those that come before constants are folded, since they add work on weights.
 std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary& boundary,
@@ -23,8 +30,12 @@ std::optional<Region> RewriteAfterFolding(const Region& region, const Boundary& 
 
 // The passes, each in its own file.
 
-// Finds softmax(q @ k, elementwise work) @ v on halves, and makes it Scores and Attend.
+// Finds softmax(q @ k, elementwise work) @ v on halves, and makes it Scores and Attend. Those that
+// are there already get halves in place of f32 operands.
 void FuseAttention(Editor& editor, const RewriteOptions& options);
+
+// Whether flash attention can run an Attention node of the region.
+bool HasFlashKernel(const Region& region, const Node& attention, const RewriteOptions& options);
 
 // Gives an f32 matmul the halves that both its operands were widened from.
 void UnwidenMatmuls(Editor& editor);

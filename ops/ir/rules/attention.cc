@@ -1,4 +1,4 @@
-// Attention, spelled out as matmul, scale, mask, softmax and matmul, with its caches and rotations.
+// Attention, with its caches and rotations, and its meaning: matmul, scale, mask, softmax, matmul.
 
 #include <algorithm>
 #include <cmath>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "ops/ir/rules/arithmetic.h"
+#include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/layout.h"
 #include "ops/ir/rules/topics.h"
 
@@ -39,37 +40,36 @@ Array AfterPast(OpCall& call, absl::string_view past, const Array& x) {
   return call.Has(past) ? Concat({call.Operand(past, 4), x}, 2) : x;
 }
 
-// Where the queries lie among the keys, and how far from there they see.
-struct Sight {
-  int64_t past = 0;              // The first query's position.
-  std::optional<Array> lengths;  // Or each batch entry's count of keys; its queries are the last.
-  bool causal = false;
-  int64_t left = -1;  // Negative for no limit, as is the next.
-  int64_t right = -1;
-};
-
 Array PerBatchEntry(OpCall& call, absl::string_view name, int64_t batch) {
   return PlaceAt(BroadcastTo(call.IndexOperand(name), {batch}), 0, 4);
 }
 
 // Which keys each query may see, as far as their positions decide. `scores` is the shape
 // [batch, heads, queries, keys].
-std::optional<Array> VisibleByPosition(Builder& builder, const Sight& sight, const Shape& scores) {
+std::optional<Array> VisibleByPosition(const primitive::Attention& attention,
+                                       absl::Span<const Array> operands, const Shape& scores) {
   std::optional<Array> visible;
   const auto require = [&](const Array& condition) {
     visible = visible ? *visible & condition : condition;
   };
+  Builder& builder = operands[0].builder();
   const Array key = Iota(builder, scores[3]);
   Array query = Unsqueeze(Iota(builder, scores[2]), 1);
-  if (sight.past != 0) query = query + sight.past;
-  if (sight.lengths) {
-    if (!sight.causal) require(key < *sight.lengths);
-    query = query + (*sight.lengths - scores[2]);
+  if (attention.past != 0) query = query + attention.past;
+  if (attention.has_lengths) {
+    const Array& lengths = operands.back();
+    if (!attention.causal) require(key < lengths);
+    query = query + (lengths - scores[2]);
   }
-  if (sight.causal) require(key <= query);
-  if (sight.left >= 0) require(query - key <= sight.left);
-  if (sight.right >= 0) require(key - query <= sight.right);
+  if (attention.causal) require(key <= query);
+  if (attention.left_window >= 0) require(query - key <= attention.left_window);
+  if (attention.right_window >= 0) require(key - query <= attention.right_window);
   return visible;
+}
+
+// [batch, heads, queries, keys].
+Shape ScoresShape(const Array& query, const Array& key) {
+  return Join({query.sizes(0, 3), {key.size(2)}});
 }
 
 // The mask, with any keys that it leaves out hidden.
@@ -80,35 +80,6 @@ Array FullMask(OpCall& call, int64_t keys, DType score_type) {
   if (mask.rank() == 0 || mask.size(-1) >= keys) return mask;
   const Array hidden = Scalar(call, mask.dtype(), selects ? 0 : -kInfinity);
   return PadAxis(mask, mask.rank() - 1, 0, keys - mask.size(-1), hidden);
-}
-
-// Gives nothing if no mask applies. `scores` is [batch, key heads, group, queries, keys], and
-// `by_query_head` is that shape with its two head axes merged.
-std::optional<Array> Masked(OpCall& call, const Sight& sight, const Array& scores,
-                            const Shape& by_query_head) {
-  const auto grouped = [&](const Array& mask) {
-    return SplitAxis(BroadcastTo(mask, by_query_head), 1, scores.size(1), scores.size(2));
-  };
-  std::optional<Array> masked;
-  if (call.Has("mask")) {
-    const Array mask = grouped(FullMask(call, scores.size(-1), scores.dtype()));
-    masked = mask.dtype() == DType::kBool ? Where(mask, scores, -kInfinity) : scores + mask;
-  }
-  if (const std::optional<Array> visible = VisibleByPosition(call, sight, by_query_head)) {
-    masked = Where(grouped(*visible), masked.value_or(scores), -kInfinity);
-  }
-  return masked;
-}
-
-// Softmax over the last axis. If `guarded`, a row that is all -inf gives zeros instead of NaN.
-Array Probabilities(const Array& scores, bool guarded) {
-  const Dims keys = {scores.rank() - 1};
-  Array largest = Reduce(Combiner::kMax, scores, keys);
-  if (guarded) largest = Where(Equal(largest, -kInfinity), 0, largest);
-  const Array weights = Exp(scores - largest);
-  Array total = Sum(weights, keys);
-  if (guarded) total = Where(Equal(total, 0), 1, total);
-  return weights * (1 / total);
 }
 
 void CheckAttention(OpCall& call, const Array& query, const Array& key, const Array& value) {
@@ -123,42 +94,48 @@ void CheckAttention(OpCall& call, const Array& query, const Array& key, const Ar
   }
 }
 
+// The primitive, as far as the attributes and the mask of both ops decide it.
+primitive::Attention ParseAttention(OpCall& call, const Array& query) {
+  const bool in_f64 = call.HasAttribute("softmax_type") && call.Type("softmax_type") == DType::kF64;
+  return {.score_type = in_f64 ? DType::kF64 : ComputeType(query.dtype()),
+          .scale = call.HasAttribute("scale") ? call.Float("scale")
+                                              : 1 / std::sqrt(std::max<int64_t>(query.size(3), 1)),
+          .softcap = call.Float("softcap") > 0 ? call.Float("softcap") : 0,
+          .left_window = call.Int("left_window"),
+          .has_mask = call.Has("mask")};
+}
+
 struct Attended {
   Array y;  // In the form of the operand `query`.
-
-  // The scores at each stage, by key head.
-  Array scaled;
-  Array capped;
-  Array masked;
-  Array probabilities;
+  Node node;
+  std::vector<Array> operands;
 };
 
 // Takes [batch, heads, length, size], after CheckAttention.
-Attended Attend(OpCall& call, const Array& query, const Array& key, const Array& value,
-                const Sight& sight) {
-  // The query heads that share a key head get an axis of their own, along which keys broadcast.
-  const Array grouped = SplitAxis(query, 1, key.size(1), query.size(1) / key.size(1));
-  const Shape by_query_head = Join({query.sizes(0, 3), {key.size(2)}});
-  const bool in_f64 = call.HasAttribute("softmax_type") && call.Type("softmax_type") == DType::kF64;
-  const double scale = call.HasAttribute("scale")
-                           ? call.Float("scale")
-                           : 1 / std::sqrt(std::max<int64_t>(key.size(3), 1));
-  const double cap = call.Float("softcap");
+Attended Attend(OpCall& call, primitive::Attention attention, const Array& query, const Array& key,
+                const Array& value, const std::optional<Array>& lengths) {
+  std::vector<Array> operands = {query, key, value};
+  if (attention.has_mask) {
+    operands.push_back(
+        BroadcastTo(FullMask(call, key.size(2), attention.score_type), ScoresShape(query, key)));
+  }
+  attention.has_lengths = lengths.has_value();
+  if (lengths) operands.push_back(*lengths);
 
-  // Halves are widened first, because a product can overflow them before it is scaled.
-  const Array product = Matmul(Widen(grouped), Widen(Unsqueeze(SwapLastAxes(key), 2)));
-  const Array scaled = (in_f64 ? Cast(product, DType::kF64) : product) * scale;
-  const Array capped = cap > 0 ? Tanh(scaled / cap) * cap : scaled;
-  const std::optional<Array> masked = Masked(call, sight, capped, by_query_head);
-  const Array probabilities = Probabilities(masked.value_or(capped), masked.has_value());
-  const Array values = Widen(Unsqueeze(value, 2));
-  const Array mixed = Matmul(Cast(probabilities, values.dtype()), values);
-
-  Array y = Cast(Reshape(mixed, Join({query.sizes(0, 3), {value.size(3)}})), query.dtype());
+  // A region that held a NaN would not equal itself.
+  const Node node{attention, query.dtype(), Join({query.sizes(0, 3), {value.size(3)}})};
+  Array y = std::isnan(attention.scale) ? Decompose(node, operands) : Compose(node, operands);
   if (call.Operand("query").rank() == 3) {
     y = Reshape(Transpose(y, {0, 2, 1, 3}), {y.size(0), y.size(2), y.size(1) * y.size(3)});
   }
-  return {y, scaled, capped, masked.value_or(capped), probabilities};
+  return {y, node, operands};
+}
+
+Array ScoresAt(absl::string_view stage, const AttentionSteps& steps) {
+  const Array product = steps.Product();
+  if (stage == "scaled") return steps.Scaled(product);
+  if (stage == "capped") return steps.Capped(product);
+  return stage == "masked" ? steps.Masked(product) : steps.Probabilities(product);
 }
 
 void AttentionRule(OpCall& call) {
@@ -171,22 +148,19 @@ void AttentionRule(OpCall& call) {
   CheckAttention(call, query, key, value);
   if (call.failed()) return;
 
-  Sight sight{.causal = call.Flag("causal"),
-              .left = call.Int("left_window"),
-              .right = call.Int("right_window")};
-  if (call.Has("past_key")) sight.past = call.Operand("past_key", 4).size(2);
-  if (call.Has("key_lengths")) sight.lengths = PerBatchEntry(call, "key_lengths", query.size(0));
-  const Attended attended = Attend(call, query, key, value, sight);
-  call.Return(attended.y);
+  primitive::Attention attention = ParseAttention(call, query);
+  attention.causal = call.Flag("causal");
+  attention.right_window = call.Int("right_window");
+  if (call.Has("past_key")) attention.past = call.Operand("past_key", 4).size(2);
+  std::optional<Array> lengths;
+  if (call.Has("key_lengths")) lengths = PerBatchEntry(call, "key_lengths", query.size(0));
+  const auto [y, node, operands] = Attend(call, attention, query, key, value, lengths);
+  call.Return(y);
   call.Return(key);
   call.Return(value);
-
-  const std::string& stage = call.String("scores");
-  Array scores = attended.scaled;
-  if (stage == "capped") scores = attended.capped;
-  if (stage == "masked") scores = attended.masked;
-  if (stage == "softmax") scores = attended.probabilities;
-  call.Return(Reshape(Cast(scores, query.dtype()), Join({query.sizes(0, 3), {key.size(2)}})));
+  if (call.result_count() < 4) return;
+  const Array scores = ScoresAt(call.String("scores"), {node, operands});
+  call.Return(Reshape(Cast(scores, query.dtype()), ScoresShape(query, key)));
 }
 
 // Rotates the first `rotated` elements of each head by the operands `cos` and `sin`. x is
@@ -285,12 +259,11 @@ void CachedAttentionRule(OpCall& call) {
   const Array lengths = PerBatchEntry(call, "lengths", batch);
   const Array last = CheckedPositions(lengths - 1, seen);
 
-  // A first prompt starts at 0 however it is padded, and positions that are constants let a kernel
-  // skip what is hidden.
-  Sight sight{.causal = true, .left = call.Int("left_window")};
+  // A first prompt starts at 0 however it is padded, so what it sees depends on no data.
+  std::optional<Array> filled;
   Array positions = PlaceAt(Iota(call, length), 2, 4);
   if (total > length) {
-    sight.lengths = Max(lengths, length);
+    filled = Max(lengths, length);
     positions = positions + Max(last - (length - 1), 0);
   }
   if (call.Has("cos")) {
@@ -304,7 +277,10 @@ void CachedAttentionRule(OpCall& call) {
   CheckAttention(call, query, keys, values);
   if (call.failed()) return;
 
-  Array y = Attend(call, query, Slice(keys, 2, 0, seen), Slice(values, 2, 0, seen), sight).y;
+  primitive::Attention attention = ParseAttention(call, query);
+  attention.causal = true;
+  Array y =
+      Attend(call, attention, query, Slice(keys, 2, 0, seen), Slice(values, 2, 0, seen), filled).y;
   // Nothing else in a first prompt reads the lengths, and what is not read is not checked.
   if (total == length) {
     y = Where(PlaceAt(Reshape(Equal(last, lengths - 1), {batch}), 0, y.rank()), y, 0);
@@ -315,6 +291,63 @@ void CachedAttentionRule(OpCall& call) {
 }
 
 }  // namespace
+
+Array AttentionSteps::Queries() const {
+  const int64_t key_heads = operands_[1].size(1);
+  return SplitAxis(operands_[0], 1, key_heads, operands_[0].size(1) / key_heads);
+}
+
+Array AttentionSteps::Keys() const { return Unsqueeze(SwapLastAxes(operands_[1]), 2); }
+
+Array AttentionSteps::Values() const { return Unsqueeze(operands_[2], 2); }
+
+// Halves are widened first, because a product can overflow them before it is scaled.
+Array AttentionSteps::Product() const { return Matmul(Widen(Queries()), Widen(Keys())); }
+
+Array AttentionSteps::Scaled(const Array& product) const {
+  return Cast(product, attention_.score_type) * attention_.scale;
+}
+
+Array AttentionSteps::Capped(const Array& product) const {
+  const double cap = attention_.softcap;
+  return cap > 0 ? Tanh(Scaled(product) / cap) * cap : Scaled(product);
+}
+
+Array AttentionSteps::Masked(const Array& product) const {
+  const Shape by_query_head = ScoresShape(operands_[0], operands_[1]);
+  const auto grouped = [&](const Array& mask) {
+    return SplitAxis(BroadcastTo(mask, by_query_head), 1, product.size(1), product.size(2));
+  };
+  Array scores = Capped(product);
+  if (attention_.has_mask) {
+    const Array mask = grouped(operands_[3]);
+    scores = mask.dtype() == DType::kBool ? Where(mask, scores, -kInfinity) : scores + mask;
+  }
+  const std::optional<Array> visible = VisibleByPosition(attention_, operands_, by_query_head);
+  return visible ? Where(grouped(*visible), scores, -kInfinity) : scores;
+}
+
+// With masking, a row that is all -inf gives zeros instead of NaN.
+Array AttentionSteps::Probabilities(const Array& product) const {
+  const Array scores = Masked(product);
+  const Dims keys = {scores.rank() - 1};
+  Array largest = Reduce(Combiner::kMax, scores, keys);
+  if (attention_.HasMasking()) largest = Where(Equal(largest, -kInfinity), 0, largest);
+  const Array weights = Exp(scores - largest);
+  Array total = Sum(weights, keys);
+  if (attention_.HasMasking()) total = Where(Equal(total, 0), 1, total);
+  return weights * (1 / total);
+}
+
+Array AttentionSteps::Result(const Array& mixed) const {
+  return Cast(Reshape(mixed, node_.shape), node_.dtype);
+}
+
+Array AttentionSteps::Run() const {
+  const Array probabilities = Probabilities(Product());
+  const Array values = Widen(Values());
+  return Result(Matmul(Cast(probabilities, values.dtype()), values));
+}
 
 std::vector<Op> AttentionOps() {
   // clang-format off

@@ -6,6 +6,7 @@
 
 #include "base/math.h"
 #include "ops/ir/rules/arithmetic.h"
+#include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/layout.h"
 #include "ops/ir/rules/topics.h"
 #include "ops/ir/rules/window.h"
@@ -13,46 +14,22 @@
 namespace shapevm::rules {
 namespace {
 
-// Both of these take windows [n, groups, channels, places..., positions...] and filters
-// [groups, filters, channels, positions...], and give [n, groups, filters, places...].
+// [n, groups, channels, places..., positions...].
+Array GroupedWindows(const Array& x, int64_t groups, const Window& window) {
+  const Array zero = Scalar(x.builder(), x.dtype(), 0);
+  return SplitAxis(Windows(x, window, zero), 1, groups, x.size(1) / groups);
+}
 
 // With one channel a group, a matrix product would have almost nothing to sum.
-Array ConvolveDirectly(const Array& windows, const Array& filters) {
-  const int axes = filters.rank() - 3;
-  const Array weights =
-      Reshape(filters, Join({filters.sizes(0, 2), Shape(axes, 1), filters.sizes(3)}));
+Array ConvolveDepthwise(const Array& x, const Array& weights, int64_t groups,
+                        const Window& window) {
+  const int axes = weights.rank() - 2;
+  const Array windows = GroupedWindows(x, groups, window);
+  const Array filters =
+      Reshape(SplitAxis(weights, 0, groups, weights.size(0) / groups),
+              Join({{groups, weights.size(0) / groups}, Shape(axes, 1), weights.sizes(2)}));
   const Dims positions = Sequence(3 + axes, windows.rank());
-  return Squeeze(Sum(Widen(windows) * Widen(weights), positions), positions);
-}
-
-// Along the inner axis, either the channels run fastest, as in a channels-last image, or the
-// positions.
-Array ConvolveByMatmul(const Array& windows, const Array& filters, bool channels_last) {
-  const int axes = filters.rank() - 3;
-  const int64_t groups = filters.size(0);
-  const Shape batch = groups == 1 ? Shape() : Shape{groups};
-  const Shape rows = Join({{windows.size(0)}, windows.sizes(3, 3 + axes)});
-  const int64_t inner = ElementCount(filters.sizes(2));
-  const auto inner_axes = [&](const Dims& positions) {
-    return channels_last ? Join({positions, {2}}) : Join({{2}, positions});
-  };
-  const Array a = Transpose(
-      windows,
-      Join({{1, 0}, Sequence(3, 3 + axes), inner_axes(Sequence(3 + axes, windows.rank()))}));
-  const Array b = Transpose(filters, Join({{0}, inner_axes(Sequence(3, filters.rank())), {1}}));
-  const Array product = Matmul(Reshape(a, Join({batch, {ElementCount(rows), inner}})),
-                               Reshape(b, Join({batch, {inner, filters.size(1)}})));
-  return Transpose(Reshape(product, Join({{groups}, rows, {filters.size(1)}})),
-                   Join({{1, 0, 2 + axes}, Sequence(2, 2 + axes)}));
-}
-
-// Tensor cores are fed in 16-byte words of halves. With few channels, as in an image, a word is a
-// piece of a wide window's line, or else whole pixels, padded with zeros.
-constexpr int64_t kHalvesInWord = 8;
-
-bool HasLinesOfWords(const Slide& slide) {
-  return slide.dilation == 1 && slide.size % kHalvesInWord == 0 &&
-         slide.stride % kHalvesInWord == 0;
+  return Squeeze(Sum(Widen(windows) * Widen(filters), positions), positions);
 }
 
 void ReturnWithBias(OpCall& call, const Array& x, Array y) {
@@ -228,20 +205,44 @@ void CheckWeights(const Array& x, const Array& weights, int64_t groups, int64_t 
 }
 
 Array Convolve(const Array& x, const Array& weights, int64_t groups, const Window& window) {
-  const int64_t channels = weights.size(1);
-  const Array zero = Scalar(x.builder(), x.dtype(), 0);
-  const int64_t missing = RoundUp(channels, kHalvesInWord) - channels;
-  const bool channels_last = missing == 0 || !HasLinesOfWords(window.back());
-  if (channels_last && IsHalf(x.dtype()) && groups == 1 && channels > 1 && missing > 0 &&
-      ElementCount(weights.sizes(2)) > 1) {
-    return Convolve(PadAxis(x, 1, 0, missing, zero), PadAxis(weights, 1, 0, missing, zero), 1,
-                    window);
+  primitive::Convolution convolution{groups};
+  Shape shape = {x.size(0), weights.size(0)};
+  for (const Slide& slide : window) {
+    convolution.strides.push_back(slide.stride);
+    convolution.dilations.push_back(slide.dilation);
+    convolution.before.push_back(slide.before);
+    shape.push_back(slide.count);
   }
-  const Array windows = SplitAxis(Windows(x, window, zero), 1, groups, channels);
+  if (weights.size(1) == 1) return Reshape(ConvolveDepthwise(x, weights, groups, window), shape);
+  CheckNumbers(x);
+  return Compose({convolution, x.dtype(), shape}, {x, weights});
+}
+
+Array ConvolveByMatmul(const Node& node, const Array& x, const Array& weights, Fastest fastest) {
+  const auto& [groups, strides, dilations, before] = *node.As<primitive::Convolution>();
+  const int axes = weights.rank() - 2;
+  Window window;
+  for (int i = 0; i < axes; ++i) {
+    window.push_back(
+        {weights.size(2 + i), strides[i], dilations[i], before[i], 0, node.shape[2 + i]});
+  }
+  const Array windows = GroupedWindows(x, groups, window);
   const Array filters = SplitAxis(weights, 0, groups, weights.size(0) / groups);
-  const Array y = channels == 1 ? ConvolveDirectly(windows, filters)
-                                : ConvolveByMatmul(windows, filters, channels_last);
-  return Reshape(y, Join({{x.size(0), weights.size(0)}, y.sizes(3)}));
+  const Shape batch = groups == 1 ? Shape() : Shape{groups};
+  const Shape rows = Join({{windows.size(0)}, windows.sizes(3, 3 + axes)});
+  const int64_t inner = ElementCount(filters.sizes(2));
+  const auto inner_axes = [&](const Dims& positions) {
+    return fastest == Fastest::kChannels ? Join({positions, {2}}) : Join({{2}, positions});
+  };
+  const Array a = Transpose(
+      windows,
+      Join({{1, 0}, Sequence(3, 3 + axes), inner_axes(Sequence(3 + axes, windows.rank()))}));
+  const Array b = Transpose(filters, Join({{0}, inner_axes(Sequence(3, filters.rank())), {1}}));
+  const Array product = Matmul(Reshape(a, Join({batch, {ElementCount(rows), inner}})),
+                               Reshape(b, Join({batch, {inner, filters.size(1)}})));
+  const Array y = Transpose(Reshape(product, Join({{groups}, rows, {filters.size(1)}})),
+                            Join({{1, 0, 2 + axes}, Sequence(2, 2 + axes)}));
+  return Reshape(y, node.shape);
 }
 
 std::vector<Op> ConvolutionOps() {

@@ -92,6 +92,10 @@ Array UnpackNarrow(const Array& bytes, const NarrowType& type) {
   return type.mantissa_bits == 0 ? DecodePower(code, type) : DecodeFloat(code, type);
 }
 
+Array UnpackLevels(const Array& levels, int64_t bits) {
+  return bits >= 8 ? levels : UnpackNarrow(levels, *FindNarrowType(bits == 2 ? "uint2" : "uint4"));
+}
+
 Array Narrow(const Array& x, const NarrowType& type, bool saturates, PowerRounding rounding) {
   if (IsInteger(type.carrier)) {
     return LowInteger(IsFloat(x.dtype()) ? Cast(Unary(ScalarOp::kRound, x), DType::kI32) : x, type);

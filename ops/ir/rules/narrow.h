@@ -15,6 +15,9 @@ inline Array MoveDown(const Array& x, Term bits) { return Binary(ScalarOp::kShif
 // The values that u8 `bytes` hold along their last axis, lowest bits first, in the type's carrier.
 Array UnpackNarrow(const Array& bytes, const NarrowType& type);
 
+// The same for unsigned levels of 2 or 4 bits. Wider ones are not packed, and stay as they are.
+Array UnpackLevels(const Array& levels, int64_t bits);
+
 // Only a type of powers of two has a choice. The others round to nearest, with ties to even.
 enum class PowerRounding : uint8_t { kUp, kDown, kNearest };
 

@@ -4,6 +4,7 @@
 
 #include "base/math.h"
 #include "ops/ir/rules/arithmetic.h"
+#include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/layout.h"
 #include "ops/ir/rules/narrow.h"
 #include "ops/ir/rules/topics.h"
@@ -16,13 +17,6 @@ Array Table(OpCall& call, absl::string_view name, int64_t rows, int64_t length) 
   const Array table = call.Operand(name);
   call.CheckLength(name, table.count(), SaturatedProduct(rows, length));
   return Reshape(table, {rows, length});
-}
-
-// The first `count` fields in each row of bytes, lowest bits first, as f32.
-Array Fields(const Array& bytes, int64_t bits, int64_t count) {
-  const Array fields =
-      bits == 8 ? bytes : UnpackNarrow(bytes, *FindNarrowType(bits == 2 ? "uint2" : "uint4"));
-  return Cast(Slice(fields, 1, 0, count), DType::kF32);
 }
 
 void PackedMatmulRule(OpCall& call) {
@@ -44,19 +38,23 @@ void PackedMatmulRule(OpCall& call) {
   const int64_t blocks = CeilDiv(inner, block);
   const auto by_block = [&](const Array& table) { return Unsqueeze(Cast(table, DType::kF32), 2); };
   const auto zero_points = [&] {
-    if (!call.Has("zero_points")) return Scalar(call, DType::kF32, 1 << (bits - 1));
+    if (!call.Has("zero_points")) {
+      return BroadcastTo(Scalar(call, DType::kF32, 1 << (bits - 1)), {columns, blocks, 1});
+    }
     if (call.Operand("zero_points").dtype() != DType::kU8) {
       return by_block(Table(call, "zero_points", columns, blocks));
     }
     const Array packed = Table(call, "zero_points", columns, CeilDiv(blocks * bits, int64_t{8}));
-    return by_block(Fields(packed, bits, blocks));
+    return by_block(Slice(UnpackLevels(packed, bits), 1, 0, blocks));
   };
   const Array bytes = Table(call, "weights", columns, blocks * block / 8 * bits);
   if (call.failed()) return;
 
-  const Array levels = SplitAxis(Fields(bytes, bits, blocks * block), 1, blocks, block);
-  const Array real = (levels - zero_points()) * by_block(Table(call, "scales", columns, blocks));
-  const Array weights = Reshape(Cast(real, x.dtype()), {columns, blocks * block});
+  const primitive::Dequantize blocked{static_cast<int>(bits), /*axis=*/2, block};
+  const Array real =
+      Compose({blocked, x.dtype(), {columns, blocks, block}},
+              {bytes, by_block(Table(call, "scales", columns, blocks)), zero_points()});
+  const Array weights = Reshape(real, {columns, blocks * block});
   const Array rows = Reshape(x, {ElementCount(x.sizes(0, x.rank() - 1)), inner});
   Array y = Matmul(rows, SwapLastAxes(Slice(weights, 1, 0, inner)));
   if (call.Has("bias")) y = y + Table(call, "bias", 1, columns);

@@ -10,6 +10,7 @@
 #include "base/math.h"
 #include "ops/ir/rules/arithmetic.h"
 #include "ops/ir/rules/codes.h"
+#include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/convolution.h"
 #include "ops/ir/rules/layout.h"
 #include "ops/ir/rules/narrow.h"
@@ -35,32 +36,44 @@ void NarrowRule(OpCall& call) {
                      rounding == "up" ? kUp : (rounding == "down" ? kDown : kNearest)));
 }
 
+// A scale or a zero point, with one number for each block of x along `axis`.
+Array ByBlock(OpCall& call, absl::string_view name, const Array& x, int axis, int64_t block) {
+  const Array given = call.Operand(name);
+  Shape blocks = x.shape();
+  blocks[axis] = CeilDiv(x.size(axis), block);
+  if (given.count() != 1 && given.shape() != blocks) {
+    call.Fail(name, ": expected shape ", ToString(blocks), " for blocks of ", block, ", got ",
+              ToString(given.shape()));
+  }
+  return BroadcastTo(given.count() == 1 ? Reshape(given, {}) : given, blocks);
+}
+
+// Repeats each number along `axis` for a whole block, up to `size` in all.
+Array RepeatBlocks(const Array& table, int axis, int64_t block, int64_t size) {
+  const int64_t length = std::min(block, size);
+  const Array repeated =
+      BroadcastTo(Unsqueeze(table, axis + 1),
+                  Join({table.sizes(0, axis + 1), {length}, table.sizes(axis + 1)}));
+  Shape shape = table.shape();
+  shape[axis] *= length;
+  return Slice(Reshape(repeated, shape), axis, 0, size);
+}
+
 // A scale or a zero point as `dtype`, ready to broadcast against x. It holds one number for all of
 // x, for each position along the attribute `axis`, or for each block there.
 Array AlongAxis(OpCall& call, absl::string_view name, const Array& x, DType dtype) {
-  Array given = Cast(call.Operand(name), dtype);
-  if (given.count() == 1) return Reshape(given, {});
+  Array given = call.Operand(name);
+  if (given.count() == 1) return Reshape(Cast(given, dtype), {});
   const int axis = call.Axis("axis", x.rank());
   const int64_t block = call.Flag("block") ? call.Positive("block") : 0;
   if (call.failed()) return given;
 
   const int64_t size = x.size(axis);
-  if (block == 0) {
-    call.CheckLength(name, given.count(), size);
-    return PlaceAt(Reshape(given, {size}), axis, x.rank());
+  if (block > 0) {
+    return RepeatBlocks(Cast(ByBlock(call, name, x, axis, block), dtype), axis, block, size);
   }
-  Shape blocks = x.shape();
-  blocks[axis] = CeilDiv(size, block);
-  if (given.shape() != blocks) {
-    call.Fail(name, ": expected shape ", ToString(blocks), " for blocks of ", block, ", got ",
-              ToString(given.shape()));
-    return given;
-  }
-  const int64_t length = std::min(block, size);
-  const Array repeated = BroadcastTo(Unsqueeze(given, axis + 1),
-                                     Join({given.sizes(0, axis + 1), {length}, x.sizes(axis + 1)}));
-  blocks[axis] *= length;
-  return Slice(Reshape(repeated, blocks), axis, 0, size);
+  call.CheckLength(name, given.count(), size);
+  return PlaceAt(Reshape(Cast(given, dtype), {size}), axis, x.rank());
 }
 
 // Ties round to even before the zero point is added. The cast saturates, and NaN takes the lowest
@@ -96,17 +109,28 @@ void QuantizeRule(OpCall& call) {
   call.Return(ToLevels(steps, zero_point, to));
 }
 
+Array DequantizeBlocks(OpCall& call, const Array& x, DType to) {
+  const int axis = call.Axis("axis", x.rank());
+  const int64_t block = call.Positive("block");
+  if (call.failed()) return x;
+  std::vector<Array> operands = {x, ByBlock(call, "scale", x, axis, block)};
+  if (call.Has("zero_point")) operands.push_back(ByBlock(call, "zero_point", x, axis, block));
+  return Compose({primitive::Dequantize{8 * SizeOf(x.dtype()), axis, block}, to, x.shape()},
+                 operands);
+}
+
 void DequantizeRule(OpCall& call) {
   const Array x = call.Operand("x");
-  const DType scale_type = call.FloatOperand("scale").dtype();
-  const DType real = ComputeType(scale_type);
-  Array steps = Cast(x, real);
-  if (call.Has("zero_point")) {
-    CheckSameType(x, call.Operand("zero_point"));
-    steps = steps - AlongAxis(call, "zero_point", x, real);
+  const Array scale = call.FloatOperand("scale");
+  const DType to = call.HasAttribute("to") ? call.Type("to") : scale.dtype();
+  if (call.Has("zero_point")) CheckSameType(x, call.Operand("zero_point"));
+  if (call.Flag("block") && scale.count() > 1 && IsInteger(x.dtype())) {
+    return call.Return(DequantizeBlocks(call, x, to));
   }
-  call.Return(Cast(steps * AlongAxis(call, "scale", x, real),
-                   call.HasAttribute("to") ? call.Type("to") : scale_type));
+  const DType real = ComputeType(scale.dtype());
+  Array steps = Cast(x, real);
+  if (call.Has("zero_point")) steps = steps - AlongAxis(call, "zero_point", x, real);
+  call.Return(Cast(steps * AlongAxis(call, "scale", x, real), to));
 }
 
 void DynamicQuantizeRule(OpCall& call) {
@@ -317,6 +341,17 @@ AttributeSpec NarrowFormat(bool required) {
 }
 
 }  // namespace
+
+Array Dequantize(const Node& node, absl::Span<const Array> operands) {
+  const auto& how = *node.As<primitive::Dequantize>();
+  const DType real = ComputeType(operands[1].dtype());
+  const auto repeated = [&](const Array& table) {
+    return RepeatBlocks(Cast(table, real), how.axis, how.block, node.shape[how.axis]);
+  };
+  Array steps = Reshape(Cast(UnpackLevels(operands[0], how.bits), real), node.shape);
+  if (operands.size() > 2) steps = steps - repeated(operands[2]);
+  return Cast(steps * repeated(operands[1]), node.dtype);
+}
 
 std::vector<Op> QuantizationOps() {
   const AttributeSpec axis = Int("axis", 1);

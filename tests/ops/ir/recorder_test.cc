@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "ops/cpu/expand.h"
 #include "tests/ops/ir/harness.h"
 
 namespace shapevm {
@@ -250,9 +251,56 @@ TEST_F(RecorderTest, APoolWithoutPaddingIsAViewAndAReduction) {
   EXPECT_TRUE(region.node(2).Is<Reduce>());
 }
 
-TEST_F(RecorderTest, AConvolutionMultipliesWindowsWithChannelsFastest) {
+TEST_F(RecorderTest, AttentionIsOnePrimitiveThatKeepsItsFacts) {
   const Region& region =
-      RegionOf(Call("conv pads=[1,1,1,1]", {Argument("f32[2,4,6,5]"), Argument("f32[7,4,3,2]")}));
+      RegionOf(Call("attention causal=1 left_window=3 softcap=2 scale=0.5",
+                    {Argument("f16[1,4,2,8]"), Argument("f16[1,2,2,8]"), Argument("f16[1,2,2,8]"),
+                     Argument("bool[2,7]"), Argument("f16[1,2,5,8]"), Argument("f16[1,2,5,8]")}));
+  const primitive::Attention expected{.score_type = DType::kF32,
+                                      .scale = 0.5,
+                                      .softcap = 2,
+                                      .causal = true,
+                                      .left_window = 3,
+                                      .past = 5,
+                                      .has_mask = true};
+  EXPECT_EQ(region.nodes().back().primitive, Primitive(expected)) << region.ToString();
+  EXPECT_EQ(CountNodes<Matmul>(region), 0);
+}
+
+TEST_F(RecorderTest, WeightsInBlocksAreOnePrimitiveThatKeepsTheirLayout) {
+  EXPECT_THAT(RegionOf(Call("packed_matmul bits=2 block=16 columns=3",
+                            {Argument("f16[1,32]"), Argument("u8[3,8]"), Argument("f16[3,2]")}))
+                  .ToString(),
+              testing::HasSubstr("bits=2 axis=2 block=16 : f16[3,2,16]"));
+  EXPECT_THAT(
+      RegionOf(Call("dequantize axis=0 block=4", {Argument("i8[7,3]"), Argument("f32[2,3]")}))
+          .ToString(),
+      testing::HasSubstr("bits=8 axis=0 block=4 : f32[7,3]"));
+}
+
+TEST_F(RecorderTest, ACompositeOfFewKnownElementsIsFolded) {
+  const Value y = Call("conv", {Constant("f32[1,2,2] 1 2 3 4"), Constant("f32[1,2,1] 1 10")});
+  EXPECT_TRUE(y.known());
+  EXPECT_EQ(Elements(y), "f32[1,1,2] 31 42");
+}
+
+TEST_F(RecorderTest, AttentionReadsASquareOfHalvesUnrounded) {
+  const Value x = Argument("f16[1,1,1,1] 300");
+  const Value y = Call("attention", {Call("mul", {x, x}), Argument("f16[1,1,2,1] 1 2"),
+                                     Argument("f16[1,1,2,1] 5 6")});
+  EXPECT_EQ(Elements(y), "f16[1,1,1,1] 6");
+}
+
+TEST_F(RecorderTest, AnExpansionThatIsTooLargeFails) {
+  const Value x = Call("expand", {Argument("f32[1]"), Constant("i64[4] 1 1 1073741824 1")});
+  const Value y = Call("slice", {Call("attention", {x, x, x}), Constant("i64[1] 0"),
+                                 Constant("i64[1] 1"), Constant("i64[1] 2")});
+  EXPECT_THAT(Return({y}).status().message(), testing::HasSubstr("cannot make a tensor of shape"));
+}
+
+TEST_F(RecorderTest, AConvolutionMultipliesWindowsWithChannelsFastest) {
+  const Value y = Call("conv pads=[1,1,1,1]", {Argument("f32[2,4,6,5]"), Argument("f32[7,4,3,2]")});
+  const Region region = *cpu::ExpandComposites(RegionOf(y)).value();
   const auto matmul = std::find_if(region.nodes().begin(), region.nodes().end(),
                                    [](const Node& node) { return node.Is<Matmul>(); });
   ASSERT_NE(matmul, region.nodes().end());

@@ -106,7 +106,7 @@ TEST(Bounds, LetLibmOverflow) {
   EXPECT_EQ(bounds[0].intervals[0].high, INFINITY);
 }
 
-TEST(Generator, ReachesEveryRecordedPrimitiveAndType) {
+TEST(Generator, ReachesEverySmallPrimitiveAndType) {
   std::set<size_t> primitives;
   std::set<DType> types;
   for (uint64_t seed = 0; seed < kFewestRandomCases; ++seed) {
@@ -116,7 +116,7 @@ TEST(Generator, ReachesEveryRecordedPrimitiveAndType) {
       types.insert(node.dtype);
     }
   }
-  EXPECT_EQ(primitives.size(), Primitive(primitive::Copy{}).index());  // The first never recorded.
+  EXPECT_EQ(primitives.size(), Primitive(primitive::Attention{}).index());  // The first composite.
   EXPECT_EQ(types.size(), kDTypeCount);
 }
 

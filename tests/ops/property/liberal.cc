@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/cpu/evaluate.h"
+#include "ops/cpu/expand.h"
 #include "ops/cpu/host_tensor.h"
 #include "tests/ops/support/bounds.h"
 #include "tests/ops/support/tensors.h"
@@ -85,7 +86,8 @@ Tensor RunNode(const Region& region, Node node, std::vector<Tensor> operands) {
 }  // namespace
 
 std::vector<Tensor> RunLiberally(const Case& test_case) {
-  const Region& region = *test_case.region;
+  const auto expanded = cpu::ExpandComposites(*test_case.region).value();
+  const Region& region = expanded ? *expanded : *test_case.region;
   std::vector<Tensor> values;
   for (const Node& node : region.nodes()) {
     std::vector<Tensor> operands;

@@ -59,7 +59,10 @@ TEST(FirstRandomLayers, ReachEveryRewrite) {
          StageConvolutions(editor, *layer.region, boundary);
        }}};
 
-  const std::vector<Case> layers = FirstLayers();
+  std::vector<Case> layers = FirstLayers();
+  for (Case& layer : layers) {
+    if (auto expanded = ExpandForGpu(*layer.region, {}).value()) layer.region = std::move(expanded);
+  }
   for (const auto& [name, pass] : passes) {
     const auto changes = [&pass = pass](const Case& layer) {
       Editor editor(*layer.region);

@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "ops/cpu/evaluate.h"
+#include "ops/cpu/expand.h"
 #include "ops/cpu/host_tensor.h"
 #include "tests/ops/support/bound_rules.h"
 #include "tests/ops/support/tensors.h"
@@ -103,6 +104,9 @@ absl::StatusOr<Bounds> BoundNode(const Node& node, absl::Span<const Bounds> earl
 absl::StatusOr<std::vector<Bounds>> BoundOutputs(const Region& region,
                                                  absl::Span<const Tensor> inputs,
                                                  std::optional<DType> factor_type) {
+  ASSIGN_OR_RETURN(const auto expanded, cpu::ExpandComposites(region));
+  if (expanded) return BoundOutputs(*expanded, inputs, factor_type);
+
   std::vector<int> uses(region.nodes().size());
   for (const NodeId id : region.outputs()) ++uses[id];
   for (const Node& node : region.nodes()) {

@@ -1,0 +1,27 @@
+#include "ops/ir/rules/composite.h"
+
+#include <algorithm>
+
+namespace shapevm::rules {
+
+Array Compose(const Node& node, absl::Span<const Array> operands) {
+  const bool is_empty = !IsValidShape(node.shape) || node.count() == 0 ||
+                        std::ranges::count(operands, 0, &Array::count) > 0;
+  if (is_empty ||
+      (node.count() <= Recorder::kMaxFolded && std::ranges::all_of(operands, &Array::known))) {
+    return Decompose(node, operands);
+  }
+  // A node would round a half whose rounding is deferred. Only a convolution does so anyway.
+  if (!node.Is<primitive::Convolution>() && std::ranges::any_of(operands, &Array::unrounded)) {
+    return Decompose(node, operands);
+  }
+  return operands[0].builder().Apply(node.primitive, node.dtype, node.shape, operands);
+}
+
+Array Decompose(const Node& node, absl::Span<const Array> operands) {
+  if (node.Is<primitive::Attention>()) return AttentionSteps(node, operands).Run();
+  if (node.Is<primitive::Dequantize>()) return Dequantize(node, operands);
+  return ConvolveByMatmul(node, operands[0], operands[1], Fastest::kChannels);
+}
+
+}  // namespace shapevm::rules
