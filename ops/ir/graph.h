@@ -24,6 +24,11 @@ class Graph {
   // A node that computes what `node` does, which may be one that is there already.
   NodeId Add(Node node);
 
+  void Reserve(size_t count) {
+    nodes_.reserve(count);
+    ids_.reserve(count);
+  }
+
   const Node& node(NodeId id) const { return nodes_[id]; }
   int size() const { return static_cast<int>(nodes_.size()); }
 

@@ -147,6 +147,7 @@ absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const S
 
 absl::StatusOr<std::shared_ptr<const Region>> Recorder::Expand(const Region& region,
                                                                Expander expand) {
+  pending_->graph.Reserve(2 * region.nodes().size());
   std::vector<NodeId> new_ids;
   for (Node node : region.nodes()) {
     for (NodeId& operand : node.operands) operand = new_ids[operand];

@@ -48,8 +48,10 @@ Array ByBlock(OpCall& call, absl::string_view name, const Array& x, int axis, in
   return BroadcastTo(given.count() == 1 ? Reshape(given, {}) : given, blocks);
 }
 
-// Repeats each number along `axis` for a whole block, up to `size` in all.
+// Repeats each number along `axis` for a whole block, up to `size` in all. The number of a single
+// block is left to broadcast.
 Array RepeatBlocks(const Array& table, int axis, int64_t block, int64_t size) {
+  if (table.size(axis) == 1) return table;
   const int64_t length = std::min(block, size);
   const Array repeated =
       BroadcastTo(Unsqueeze(table, axis + 1),

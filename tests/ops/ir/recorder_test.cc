@@ -292,9 +292,9 @@ TEST_F(RecorderTest, AttentionReadsASquareOfHalvesUnrounded) {
 }
 
 TEST_F(RecorderTest, AnExpansionThatIsTooLargeFails) {
-  const Value x = Call("expand", {Argument("f32[1]"), Constant("i64[4] 1 1 1073741824 1")});
-  const Value y = Call("slice", {Call("attention", {x, x, x}), Constant("i64[1] 0"),
-                                 Constant("i64[1] 1"), Constant("i64[1] 2")});
+  Value y = Call("expand", {Argument("f32[1]"), Constant("i64[4] 1 1 1073741824 1")});
+  y = Call("attention", {y, y, y});
+  y = Call("reduce_max", {y});
   EXPECT_THAT(Return({y}).status().message(), testing::HasSubstr("cannot make a tensor of shape"));
 }
 
