@@ -22,7 +22,7 @@ absl::Status CheckLocation(const svm_executor& executor, const svm_view& view) {
     return absl::OkStatus();
   }
   return Invalid("the tensor is on cuda:", view.ordinal, ", but the executor is on ",
-                 executor.device.Describe());
+                 executor.executor.device().Describe());
 }
 
 // One run's arguments in the executor's terms, for as long as this object lives.
@@ -42,8 +42,8 @@ class Run {
 
   absl::Status Call(const svm_run_options& options) {
     RETURN_IF_ERROR(Prepare(options));
-    if (RepeatsLatestRun()) return owner_.executor.Repeat(call_options_);
-    owner_.latest_function = nullptr;
+    if (IsBound()) return owner_.executor.Run(*owner_.bound, call_options_);
+    owner_.bound = nullptr;
     RETURN_IF_ERROR(BindInputs());
     RETURN_IF_ERROR(BindOutputs(options));
     vm::OutputObserver observe;
@@ -52,16 +52,21 @@ class Run {
         return PlaceOutputs(types, options);
       };
     }
-    ASSIGN_OR_RETURN(
-        std::vector<Tensor> results,
-        owner_.executor.Call(index_, owner_.inputs, owner_.destinations, call_options_, observe));
+    const vm::PreparedCall* bound = nullptr;
+    ASSIGN_OR_RETURN(std::vector<Tensor> results,
+                     owner_.executor.Call(index_, owner_.inputs, owner_.destinations, call_options_,
+                                          observe, &bound));
     std::vector<std::unique_ptr<svm_tensor>> made;
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (owner_.destinations[i].buffer != nullptr) continue;
       made.resize(outputs_.size());
       made[i] = std::make_unique<svm_tensor>(std::move(results[i]), owner_.ordinal);
     }
-    if (owner_.executor.can_repeat() && owner_.placed.empty()) RememberRun();
+    if (bound != nullptr && owner_.placed.empty()) {
+      owner_.bound_inputs.Remember(inputs_);
+      owner_.bound_outputs.Remember(outputs_);
+      owner_.bound = bound;
+    }
     HandOver(made);
     return absl::OkStatus();
   }
@@ -100,15 +105,9 @@ class Run {
 
   // Tensors never change, so the checks that they passed still hold. With a decoder's hundred
   // tensors, those take longer than the launch.
-  bool RepeatsLatestRun() const {
-    return owner_.executor.can_repeat() && owner_.latest_function == &function_ &&
-           owner_.latest_inputs.Are(inputs_) && owner_.latest_outputs.Are(outputs_);
-  }
-
-  void RememberRun() {
-    owner_.latest_inputs.Remember(inputs_);
-    owner_.latest_outputs.Remember(outputs_);
-    owner_.latest_function = &function_;
+  bool IsBound() const {
+    return owner_.bound != nullptr && owner_.bound->function() == index_ &&
+           owner_.bound_inputs.Are(inputs_) && owner_.bound_outputs.Are(outputs_);
   }
 
   absl::Status SetOptions(const svm_run_options& options) {
@@ -327,7 +326,7 @@ void svm_executor_cancel(svm_executor* executor) {
 svm_error* svm_executor_stats(const svm_executor* executor, svm_stats* stats) {
   return Guard([&]() -> absl::Status {
     RETURN_IF_ERROR(Require({{"executor", executor}, {"stats", stats}}));
-    const DeviceStats now = executor->device.Stats();
+    const DeviceStats now = executor->executor.device().Stats();
     const DeviceStats latest_run = executor->run_stats.value_or(now);
     const vm::ExecutorStats calls = executor->executor.stats();
     const svm_stats ours = {.kernels_compiled = now.kernels_compiled,

@@ -10,7 +10,6 @@
 #include "absl/types/span.h"
 #include "base/log.h"
 #include "bindings/c/tensor.h"
-#include "ops/ir/device.h"
 #include "shapevm/shapevm.h"
 #include "vm/execution/executor.h"
 
@@ -35,14 +34,11 @@ class TensorsSeen {
 
 struct svm_executor {
   svm_executor(std::shared_ptr<const shapevm::vm::Module> module,
-               std::unique_ptr<shapevm::Device> owned_device, const svm_device_info& info,
-               uint64_t seed)
-      : device(*owned_device),
-        executor(std::move(module), std::move(owned_device), seed),
+               std::unique_ptr<shapevm::Device> device, const svm_device_info& info, uint64_t seed)
+      : executor(std::move(module), std::move(device), seed),
         memory(info.memory),
         ordinal(info.ordinal) {}
 
-  shapevm::Device& device;  // Owned by `executor`.
   shapevm::vm::Executor executor;
   svm_memory memory;
   int32_t ordinal;
@@ -57,10 +53,10 @@ struct svm_executor {
   std::vector<shapevm::vm::Destination> destinations;
   std::vector<shapevm::Buffer> placed;  // By output: the memory that place_output found.
 
-  // The arguments of the run that `executor` can repeat, if it can.
-  const shapevm::vm::Function* latest_function = nullptr;
-  shapevm::c::TensorsSeen latest_inputs;
-  shapevm::c::TensorsSeen latest_outputs;
+  // The latest run, if it can run again on these tensors as it is.
+  const shapevm::vm::PreparedCall* bound = nullptr;
+  shapevm::c::TensorsSeen bound_inputs;
+  shapevm::c::TensorsSeen bound_outputs;
 };
 
 namespace shapevm::c {

@@ -77,6 +77,6 @@ svm_error* svm_executor_register_op(svm_executor* executor, const char* name, sv
                              {"describe", reinterpret_cast<void*>(describe)}}));
     RETURN_IF_ERROR(CheckEntry(*kernels, entry));
     const OpCallback callback = {describe, context, kernels->kernels->entries()[entry]};
-    return RegisterCustomOp(executor->device, name, {kernels->kernels, entry, callback});
+    return RegisterCustomOp(executor->executor.device(), name, {kernels->kernels, entry, callback});
   });
 }

@@ -10,52 +10,51 @@ namespace shapevm::c {
 namespace {
 
 // Runs `work` as a call of the device, and waits for it.
-absl::Status Transfer(svm_executor& executor, absl::FunctionRef<absl::Status(Device&)> work) {
-  Device& device = executor.device;
+absl::Status Transfer(svm_executor& executor, absl::FunctionRef<absl::Status()> work) {
+  Device& device = executor.executor.device();
   if (!executor.run_stats) executor.run_stats = device.Stats();
-  absl::Status status = device.BeginCall(std::nullopt);
-  if (!status.ok()) return status;
+  RETURN_IF_ERROR(device.BeginCall(std::nullopt));
+  absl::Status status;
   {
     const absl::Cleanup end_call = [&] { status.Update(device.EndCall()); };
-    status = work(device);
+    status = work();
   }
   status.Update(device.Wait());
   return status;
 }
 
 // `source` is the device's own, with any view.
-absl::StatusOr<Tensor> ContiguousCopy(Device& device, const Tensor& source) {
-  ASSIGN_OR_RETURN(Tensor copy, device.Allocate(source.dtype, source.shape()));
+absl::StatusOr<Tensor> ContiguousCopy(vm::Executor& executor, const Tensor& source) {
+  ASSIGN_OR_RETURN(Tensor copy, executor.device().Allocate(source.dtype, source.shape()));
   if (source.count() == 0) return copy;
   const Node input = {primitive::Input{0}, source.dtype, source.shape()};
   const auto identity = std::make_shared<const Region>(std::vector{input}, std::vector<NodeId>{0});
-  RETURN_IF_ERROR(device.Run(identity, {source}, {copy}));
+  RETURN_IF_ERROR(executor.executables().Run(identity, {source}, {copy}));
   return copy;
 }
 
-absl::StatusOr<Tensor> Upload(Device& device, const Tensor& source) {
-  ASSIGN_OR_RETURN(Tensor imported, device.Import(source));
+absl::StatusOr<Tensor> Upload(vm::Executor& executor, const Tensor& source) {
+  ASSIGN_OR_RETURN(Tensor imported, executor.device().Import(source));
   const bool is_copy = imported.buffer != source.buffer && !imported.buffer->constant;
   if (is_copy && imported.view.offset == 0 && imported.view.IsContiguous()) return imported;
-  return ContiguousCopy(device, imported);
+  return ContiguousCopy(executor, imported);
 }
 
-absl::Status Download(Device& device, const Tensor& source, void* destination) {
+absl::Status Download(vm::Executor& executor, const Tensor& source, void* destination) {
   if (source.count() == 0) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Tensor readable, device.Import(source));
+  ASSIGN_OR_RETURN(Tensor readable, executor.device().Import(source));
   if (!readable.view.IsContiguous()) {
-    ASSIGN_OR_RETURN(readable, ContiguousCopy(device, readable));
+    ASSIGN_OR_RETURN(readable, ContiguousCopy(executor, readable));
   }
-  return device.Read(readable, destination);
+  return executor.device().Read(readable, destination);
 }
 
 // Hands over the tensor that `make` gives, once the work behind it has succeeded.
-absl::Status MakeTensor(svm_executor& executor,
-                        absl::FunctionRef<absl::StatusOr<Tensor>(Device&)> make,
+absl::Status MakeTensor(svm_executor& executor, absl::FunctionRef<absl::StatusOr<Tensor>()> make,
                         svm_tensor** tensor) {
   Tensor made;
-  RETURN_IF_ERROR(Transfer(executor, [&](Device& device) -> absl::Status {
-    ASSIGN_OR_RETURN(made, make(device));
+  RETURN_IF_ERROR(Transfer(executor, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(made, make());
     return absl::OkStatus();
   }));
   *tensor = new svm_tensor(std::move(made), executor.ordinal);
@@ -73,8 +72,8 @@ svm_error* svm_executor_allocate(svm_executor* executor, svm_dtype dtype, int32_
   return Guard([&]() -> absl::Status {
     RETURN_IF_ERROR(Require({{"executor", executor}, {"tensor", tensor}}));
     ASSIGN_OR_RETURN(const Tensor wanted, DescribeTensor(dtype, rank, shape));
-    const auto allocate = [&](Device& device) {
-      return device.Allocate(wanted.dtype, wanted.shape());
+    const auto allocate = [&] {
+      return executor->executor.device().Allocate(wanted.dtype, wanted.shape());
     };
     return MakeTensor(*executor, allocate, tensor);
   });
@@ -85,7 +84,7 @@ svm_error* svm_executor_upload(svm_executor* executor, const svm_tensor* source,
   return Guard([&]() -> absl::Status {
     RETURN_IF_ERROR(Require({{"executor", executor}, {"source", source}, {"tensor", tensor}}));
     RETURN_IF_ERROR(CheckReachable(*executor, *source));
-    const auto upload = [&](Device& device) { return Upload(device, source->tensor); };
+    const auto upload = [&] { return Upload(executor->executor, source->tensor); };
     return MakeTensor(*executor, upload, tensor);
   });
 }
@@ -102,7 +101,6 @@ svm_error* svm_executor_download(svm_executor* executor, const svm_tensor* sourc
       return Invalid("size is ", size, ", but ", LongName(tensor.dtype), ToString(tensor.shape()),
                      " has ", needed, " bytes");
     }
-    return Transfer(*executor,
-                    [&](Device& device) { return Download(device, tensor, destination); });
+    return Transfer(*executor, [&] { return Download(executor->executor, tensor, destination); });
   });
 }

@@ -4,12 +4,12 @@
 #include <chrono>
 #include <exception>
 #include <future>
-#include <list>
 #include <mutex>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_format.h"
+#include "base/lru.h"
 #include "base/parallel.h"
 #include "cache/environment.h"
 #include "jit/compile/compiler.h"
@@ -31,39 +31,14 @@ struct KernelJob {
   std::string Name() const { return KernelName(*source); }
 };
 
-// The kernels that were used last.
-class RecentKernels {
- public:
-  explicit RecentKernels(size_t capacity) : capacity_(capacity) {}
-
-  bool Contains(cache::Fingerprint fingerprint) const { return places_.contains(fingerprint); }
-
-  // Null if it is not among them.
-  KernelPointer Use(cache::Fingerprint fingerprint) {
-    const auto found = places_.find(fingerprint);
-    if (found == places_.end()) return nullptr;
-    order_.splice(order_.begin(), order_, found->second);
-    return found->second->second;
-  }
-
-  // Returns the kernel that made room, if one had to.
-  KernelPointer Add(cache::Fingerprint fingerprint, KernelPointer kernel) {
-    order_.emplace_front(fingerprint, std::move(kernel));
-    places_[fingerprint] = order_.begin();
-    if (order_.size() <= capacity_) return nullptr;
-    KernelPointer evicted = std::move(order_.back().second);
-    places_.erase(order_.back().first);
-    order_.pop_back();
-    return evicted;
-  }
-
- private:
-  using Order = std::list<std::pair<cache::Fingerprint, KernelPointer>>;
-
-  size_t capacity_;
-  Order order_;  // The latest first.
-  absl::flat_hash_map<cache::Fingerprint, Order::iterator> places_;
+struct RecentKernel {
+  cache::Fingerprint fingerprint;
+  KernelPointer kernel;
 };
+
+auto HasFingerprint(cache::Fingerprint fingerprint) {
+  return [fingerprint](const RecentKernel& recent) { return recent.fingerprint == fingerprint; };
+}
 
 // Loads a cubin once for all of its kernels. Thread safe.
 class CubinLoader {
@@ -117,8 +92,11 @@ class KernelTable::State {
     for (size_t i = 0; i < sources.size(); ++i) {
       const cache::Fingerprint fingerprint = sources[i].Fingerprint();
       std::unique_lock lock(mutex_);
-      kernels[i] = recent_.Use(fingerprint);
-      if (kernels[i] != nullptr) continue;
+      const auto* recent = recent_.Use(absl::HashOf(fingerprint), HasFingerprint(fingerprint));
+      if (recent != nullptr) {
+        kernels[i] = recent->kernel;
+        continue;
+      }
       auto pending = pending_.find(fingerprint);
       if (pending == pending_.end()) {
         KernelJob& job = jobs.emplace_back(KernelJob{&sources[i], fingerprint, urgency});
@@ -139,7 +117,10 @@ class KernelTable::State {
 
   bool IsCompiled(const KernelSource& source) const {
     const cache::Fingerprint fingerprint = source.Fingerprint();
-    if (const std::lock_guard lock(mutex_); recent_.Contains(fingerprint)) return true;
+    if (const std::lock_guard lock(mutex_);
+        recent_.Contains(absl::HashOf(fingerprint), HasFingerprint(fingerprint))) {
+      return true;
+    }
     if (bundle_ != nullptr && bundle_->Find(fingerprint).has_value()) return true;
     const absl::StatusOr<std::string> identity = compiler_.Identity();
     return identity.ok() && store_.Has(*identity, source);
@@ -166,11 +147,13 @@ class KernelTable::State {
     } catch (const std::exception& error) {  // On a helper thread it would end the process.
       kernel = absl::InternalError(error.what());
     }
-    KernelPointer evicted;  // Unloads once the lock is free.
+    Lru<RecentKernel>::Entries evicted;  // Unloads once the lock is free.
     {
       const std::lock_guard lock(mutex_);
       pending_.erase(job.fingerprint);
-      if (kernel.ok()) evicted = recent_.Add(job.fingerprint, *kernel);
+      if (kernel.ok()) {
+        evicted = recent_.Insert(absl::HashOf(job.fingerprint), {job.fingerprint, *kernel});
+      }
     }
     job.result.set_value(std::move(kernel));
   }
@@ -279,7 +262,7 @@ class KernelTable::State {
   Semaphore compile_slots_;  // Holds concurrent callers to one quota.
 
   mutable std::mutex mutex_;  // Guards what follows.
-  RecentKernels recent_;
+  Lru<RecentKernel> recent_;
   absl::flat_hash_map<cache::Fingerprint, std::shared_future<KernelOrError>> pending_;
   KernelStats stats_;
 };

@@ -20,6 +20,67 @@ struct Slot {
   const Tensor* destination = nullptr;  // One of the outputs that the node is, if any.
 };
 
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(std::shared_ptr<const Region> region, const Heap& heap)
+      : region_(std::move(region)), heap_(heap) {}
+
+  int64_t step_count() const override { return std::ssize(region_->nodes()); }
+  bool Bind(Tensors /*inputs*/, Tensors /*outputs*/) override { return true; }
+
+  absl::Status Run(Tensors inputs, Tensors outputs, const Interrupt& interrupt) override {
+    // An output that is tied to an input is written only after every read, by way of a temporary.
+    absl::InlinedVector<Tensor, 4> untied(outputs.begin(), outputs.end());
+    for (Tensor& output : untied) {
+      const auto is_tied = [&](const Tensor& input) { return input.data() == output.data(); };
+      if (std::none_of(inputs.begin(), inputs.end(), is_tied)) continue;
+      ASSIGN_OR_RETURN(output, heap_.Allocate(output.dtype, View::Contiguous(output.shape())));
+    }
+    RETURN_IF_ERROR(RunUntied(inputs, untied, interrupt));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (untied[i].data() != outputs[i].data()) Copy(untied[i], outputs[i]);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status RunUntied(Tensors inputs, Tensors outputs, const Interrupt& interrupt) const {
+    std::vector<Slot> slots(region_->nodes().size());
+    for (NodeId id = 0; id < std::ssize(slots); ++id) {
+      for (const NodeId operand : region_->node(id).operands) slots[operand].last_use = id;
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      slots[region_->outputs()[i]].destination = &outputs[i];
+    }
+
+    for (NodeId id = 0; id < std::ssize(slots); ++id) {
+      const Node& node = region_->node(id);
+      Slot& slot = slots[id];
+      if (const auto* input = node.As<primitive::Input>()) {
+        slot.value = inputs[input->index];
+        if (slot.destination != nullptr) Copy(slot.value, *slot.destination);
+        continue;
+      }
+      RETURN_IF_ERROR(interrupt.Check());
+      absl::InlinedVector<Tensor, 4> operands;
+      for (const NodeId operand : node.operands) operands.push_back(slots[operand].value);
+      ASSIGN_OR_RETURN(slot.value, Evaluate(node, operands, heap_, slot.destination));
+      for (const NodeId operand : node.operands) {
+        if (slots[operand].last_use == id) slots[operand].value = {};
+      }
+    }
+
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor* filled = slots[region_->outputs()[i]].destination;
+      if (filled != &outputs[i]) Copy(*filled, outputs[i]);
+    }
+    return absl::OkStatus();
+  }
+
+  std::shared_ptr<const Region> region_;
+  const Heap& heap_;
+};
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int64_t memory_limit) : heap_(memory_limit) {}
@@ -29,12 +90,7 @@ class CpuDevice final : public Device {
   // All work is done when Run returns, so there is nothing to order or to wait for.
   absl::Status BeginCall(std::optional<void*> /*stream*/) override { return absl::OkStatus(); }
   absl::Status Wait() override { return absl::OkStatus(); }
-
-  void SetInterrupt(const Interrupt& interrupt) override { interrupt_ = interrupt; }
-  absl::Status EndCall() override {
-    interrupt_ = {};
-    return absl::OkStatus();
-  }
+  absl::Status EndCall() override { return absl::OkStatus(); }
 
   absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
     return heap_.Allocate(dtype, View::Contiguous(shape));
@@ -53,61 +109,16 @@ class CpuDevice final : public Device {
     return absl::OkStatus();
   }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    // An output that is tied to an input is written only after every read, by way of a temporary.
-    std::vector<Tensor> untied(outputs.begin(), outputs.end());
-    for (Tensor& output : untied) {
-      const auto is_tied = [&](const Tensor& input) { return input.data() == output.data(); };
-      if (std::none_of(inputs.begin(), inputs.end(), is_tied)) continue;
-      ASSIGN_OR_RETURN(output, Allocate(output.dtype, output.shape()));
-    }
-    RETURN_IF_ERROR(RunUntied(*region, inputs, untied));
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (untied[i].data() != outputs[i].data()) Copy(untied[i], outputs[i]);
-    }
-    return absl::OkStatus();
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors /*inputs*/, Tensors /*outputs*/,
+                                                      Shapes /*shapes*/) override {
+    return std::make_unique<CpuExecutable>(region, heap_);
   }
 
   DeviceStats Stats() const override { return {.peak_bytes = heap_.peak_bytes()}; }
 
  private:
-  absl::Status RunUntied(const Region& region, absl::Span<const Tensor> inputs,
-                         absl::Span<const Tensor> outputs) const {
-    std::vector<Slot> slots(region.nodes().size());
-    for (NodeId id = 0; id < std::ssize(slots); ++id) {
-      for (const NodeId operand : region.node(id).operands) slots[operand].last_use = id;
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      slots[region.outputs()[i]].destination = &outputs[i];
-    }
-
-    for (NodeId id = 0; id < std::ssize(slots); ++id) {
-      const Node& node = region.node(id);
-      Slot& slot = slots[id];
-      if (const auto* input = node.As<primitive::Input>()) {
-        slot.value = inputs[input->index];
-        if (slot.destination != nullptr) Copy(slot.value, *slot.destination);
-        continue;
-      }
-      RETURN_IF_ERROR(interrupt_.Check());
-      absl::InlinedVector<Tensor, 4> operands;
-      for (const NodeId operand : node.operands) operands.push_back(slots[operand].value);
-      ASSIGN_OR_RETURN(slot.value, Evaluate(node, operands, heap_, slot.destination));
-      for (const NodeId operand : node.operands) {
-        if (slots[operand].last_use == id) slots[operand].value = {};
-      }
-    }
-
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor* filled = slots[region.outputs()[i]].destination;
-      if (filled != &outputs[i]) Copy(*filled, outputs[i]);
-    }
-    return absl::OkStatus();
-  }
-
   Heap heap_;
-  Interrupt interrupt_;
 };
 
 }  // namespace

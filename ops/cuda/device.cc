@@ -8,15 +8,18 @@
 #include "absl/strings/escaping.h"
 #include "base/status.h"
 #include "ops/cuda/custom_op.h"
-#include "ops/cuda/plan_cache.h"
+#include "ops/cuda/executable.h"
 
 namespace shapevm {
 namespace {
 
+// Calls that never wait would otherwise pile retired plans up.
+constexpr size_t kMaxRetired = 32;
+
 class CudaDevice final : public Device {
  public:
   explicit CudaDevice(std::unique_ptr<Workspace> workspace)
-      : workspace_(std::move(workspace)), plans_(*workspace_) {}
+      : workspace_(std::move(workspace)), shared_{*workspace_} {}
 
   // The plans and the custom kernels go only once the GPU is done with them.
   ~CudaDevice() override { workspace_->Wait().IgnoreError(); }
@@ -27,17 +30,16 @@ class CudaDevice final : public Device {
   }
 
   absl::Status BeginCall(std::optional<void*> stream) override {
-    stats_ = {};
+    shared_.stats = {};
     return workspace_->BeginCall(stream);
   }
   absl::Status EndCall() override { return workspace_->EndCall(); }
   bool IsCapturing() const override { return workspace_->capturing(); }
-  void EnterFunction(int function) override { function_ = function; }
-  void ExpectChange() override { plans_.PreferGeneral(function_); }
+  void OnOutOfMemory(const std::function<void()>& free) override { workspace_->OnFull(free); }
 
   absl::Status Wait() override {
     RETURN_IF_ERROR(workspace_->Wait());
-    plans_.FreeRetired();
+    workspace_->FreeRetired();
     return absl::OkStatus();
   }
 
@@ -69,12 +71,18 @@ class CudaDevice final : public Device {
     return workspace_->stream().CopyToHost(destination, tensor.data(), SpanBytes(tensor));
   }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    ASSIGN_OR_RETURN(LoadedPlan * plan, plans_.Bind(function_, region, inputs, outputs));
-    stats_.launches += plan->launch_count();
-    stats_.launches_retiled += plan->retiled_count();
-    return workspace_->Run(*plan);
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors inputs, Tensors outputs,
+                                                      Shapes shapes) override {
+    if (IsCapturing()) {
+      return CannotCapture("no earlier call had inputs and outputs of these shapes and layouts",
+                           "make one such call before the capture");
+    }
+    if (workspace_->retired_count() >= kMaxRetired) {
+      RETURN_IF_ERROR(workspace_->stream().Synchronize());
+      workspace_->FreeRetired();
+    }
+    return MakeCudaExecutable(shared_, region, inputs, outputs, shapes);
   }
 
   absl::Status Register(const std::string& name, CustomOp op) {
@@ -91,7 +99,7 @@ class CudaDevice final : public Device {
       return absl::NotFoundError(absl::StrCat(
           quoted(), " is not registered with this executor; see svm_executor_register_op"));
     }
-    auto results = RunCustomOp(found->second, *workspace_, operands, result_count, stats_);
+    auto results = RunCustomOp(found->second, *workspace_, operands, result_count, shared_.stats);
     if (results.ok()) return results;
     return Annotate(results.status(), quoted());
   }
@@ -101,18 +109,16 @@ class CudaDevice final : public Device {
     return {.kernels_compiled = kernels.compiled,
             .cache_hits = kernels.cache_hits,
             .compile_ms = kernels.compile_ms,
-            .launches = stats_.launches,
-            .launches_retiled = stats_.launches_retiled,
+            .launches = shared_.stats.launches,
+            .launches_retiled = shared_.stats.launches_retiled,
             .peak_bytes = workspace_->peak_bytes(),
             .kernels_compiled_in_background = kernels.compiled_in_background};
   }
 
  private:
   std::unique_ptr<Workspace> workspace_;
-  PlanCache plans_;
+  ExecutableContext shared_;
   std::map<std::string, CustomOp> custom_ops_;
-  int function_ = 0;
-  DeviceStats stats_;
 };
 
 }  // namespace

@@ -14,11 +14,15 @@ constexpr int64_t kMaxPlainLaunches = 2;
 }  // namespace
 
 absl::StatusOr<LoadedPlan> LoadedPlan::Create(
-    std::shared_ptr<const jit::Context> context, Plan plan,
-    absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
-    jit::DeviceMemory literals) {
+    std::shared_ptr<const jit::Context> context, Plan plan, const Stage& stage,
+    absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, jit::DeviceMemory literals) {
   LoadedPlan loaded;
-  loaded.bases_.resize(base_count);
+  loaded.bases_.resize(Plan::kFirstInput + stage.inputs.size() + stage.region.outputs().size());
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    if (stage.boundary.inputs[i].constant) continue;
+    loaded.variables_.emplace_back(Plan::kFirstInput + i, stage.inputs[i]);
+  }
+  loaded.is_exact_ = plan.is_exact;
   loaded.arena_bytes_ = plan.arena_bytes;
   for (size_t i = 0; i < plan.launches.size(); ++i) {
     PlannedLaunch& launch = plan.launches[i];
@@ -35,7 +39,7 @@ absl::StatusOr<LoadedPlan> LoadedPlan::Create(
                                 std::move(launch.tensor_maps), std::move(launch.work)});
   }
   loaded.Bind(Plan::kLiterals, literals.get());
-  loaded.literals_ = std::move(literals);
+  loaded.Hold(std::move(literals));
   loaded.context_ = std::move(context);
   return loaded;
 }
@@ -48,6 +52,12 @@ void LoadedPlan::Bind(size_t base, void* address) {
     std::memcpy(&launch.arguments[use.pointer * sizeof(pointer)], &pointer, sizeof(pointer));
     if (!std::exchange(launch.stale, true)) stale_.push_back(use.launch);
   }
+}
+
+void LoadedPlan::Bind(Tensors inputs, Tensors outputs) {
+  for (const auto& [base, input] : variables_) Bind(base, inputs[input].data());
+  size_t base = bases_.size() - outputs.size();
+  for (const Tensor& output : outputs) Bind(base++, output.data());
 }
 
 absl::Status LoadedPlan::EncodeTensorMaps(Launch& launch) const {
@@ -106,6 +116,7 @@ absl::Status LoadedPlan::Run(const jit::Stream& stream, Retrier retry) {
 
 // The plan's own graph cannot be launched into a capture, and stays stale until the next Run.
 absl::Status LoadedPlan::Capture(const jit::Stream& stream) {
+  was_captured_ = true;
   for (const size_t launch : stale_) RETURN_IF_ERROR(EncodeTensorMaps(launches_[launch]));
   // In a graph, an early start needs a kernel before it, and a driver that has such edges.
   jit::Start when = jit::Start::kAfterPrevious;

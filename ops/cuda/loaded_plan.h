@@ -9,6 +9,7 @@
 #include "jit/driver/memory.h"
 #include "jit/launch/graph.h"
 #include "ops/cuda/trace.h"
+#include "ops/ir/device.h"
 #include "ops/plan/plan.h"
 
 namespace shapevm {
@@ -16,19 +17,26 @@ namespace shapevm {
 // For one thread at a time.
 class LoadedPlan {
  public:
-  // `kernels` has one for each launch, and `base_count` counts all of the plan's bases. `literals`
-  // holds a copy of the plan's.
+  // `plan` is that of `stage`, and `kernels` has one for each launch. `literals` holds a copy of
+  // the plan's.
   static absl::StatusOr<LoadedPlan> Create(
-      std::shared_ptr<const jit::Context> context, Plan plan,
-      absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, size_t base_count,
-      jit::DeviceMemory literals);
+      std::shared_ptr<const jit::Context> context, Plan plan, const Stage& stage,
+      absl::Span<const std::shared_ptr<const jit::Kernel>> kernels, jit::DeviceMemory literals);
 
   int64_t arena_bytes() const { return arena_bytes_; }
   int64_t launch_count() const { return launch_count_; }  // Each piece counts.
   int64_t retiled_count() const { return retiled_count_; }
+  bool is_exact() const { return is_exact_; }
+  bool was_captured() const { return was_captured_; }
 
   // Costs next to nothing if the address is the one that the base already has.
   void Bind(size_t base, void* address);
+
+  // Binds the region's outputs, and those of its inputs that are not weights.
+  void Bind(Tensors inputs, Tensors outputs);
+
+  // Keeps the memory that bases point to, such as the weights'.
+  void Hold(jit::DeviceMemory memory) { held_.push_back(std::move(memory)); }
 
   // Calls its argument, and may call it again if it fails.
   using Retrier = absl::FunctionRef<absl::Status(absl::FunctionRef<absl::Status()> start)>;
@@ -75,12 +83,15 @@ class LoadedPlan {
   std::shared_ptr<const jit::Context> context_;
   std::vector<Launch> launches_;
   std::vector<Base> bases_;
-  jit::DeviceMemory literals_;
+  std::vector<std::pair<size_t, int>> variables_;  // A base, and its input of the region.
+  std::vector<jit::DeviceMemory> held_;
   int64_t arena_bytes_ = 0;
   int64_t launch_count_ = 0;
   int64_t retiled_count_ = 0;
+  bool is_exact_ = true;
 
   bool has_run_ = false;
+  bool was_captured_ = false;
   std::optional<jit::Graph> graph_;
   std::vector<size_t> stale_;
 };

@@ -1,7 +1,6 @@
 #include "ops/cuda/prepare.h"
 
 #include <algorithm>
-#include <map>
 
 #include "base/status.h"
 
@@ -20,38 +19,34 @@ absl::StatusOr<Plan> PlanFor(Runtime& runtime, const Stage& stage, KernelForm pr
   });
 }
 
-class Preparer {
+class Loader {
  public:
-  Preparer(Workspace& workspace, Draft draft, absl::Span<const Tensor> inputs)
+  Loader(Workspace& workspace, Planning planning, Tensors inputs)
       : workspace_(workspace),
         runtime_(workspace.runtime()),
-        draft_(std::move(draft)),
-        main_(draft_.folding.main),
+        planning_(std::move(planning)),
+        main_(planning_.folding.main),
         inputs_(inputs) {}
 
-  absl::StatusOr<PreparedRegion> Run() && {
-    std::vector<std::pair<size_t, int>> variables;
+  absl::StatusOr<LoadedPlan> Run(KernelForm preferred) && {
     std::vector<Recipe> recipes;
     std::vector<size_t> positions;  // Of each recipe, among the main stage's inputs.
     for (size_t i = 0; i < main_.inputs.size(); ++i) {
-      if (main_.boundary.inputs[i].constant) {
-        recipes.push_back(RecipeOf(main_.inputs[i]));
-        positions.push_back(i);
-      } else {
-        variables.emplace_back(Plan::kFirstInput + i, main_.inputs[i]);
-      }
+      if (!main_.boundary.inputs[i].constant) continue;
+      recipes.push_back(RecipeOf(main_.inputs[i]));
+      positions.push_back(i);
     }
 
+    planning_.folds.resize(planning_.folding.folds.size());  // Those that need not run stay empty.
     std::vector<jit::DeviceMemory> weights = runtime_.weights().Find(recipes);
     for (size_t i = 0; i < recipes.size(); ++i) {
       if (weights[i] || !recipes[i].fold) continue;
       const int fold = ~main_.inputs[positions[i]];
-      ASSIGN_OR_RETURN(folds_[fold].plan,
-                       PlanFor(runtime_, draft_.folding.folds[fold], draft_.preferred));
+      ASSIGN_OR_RETURN(planning_.folds[fold],
+                       PlanFor(runtime_, planning_.folding.folds[fold], preferred));
     }
     RETURN_IF_ERROR(ResolveKernels());
-    const bool is_exact = draft_.plan.is_exact;
-    ASSIGN_OR_RETURN(LoadedPlan plan, Load(std::move(draft_.plan), main_, 0));
+    ASSIGN_OR_RETURN(LoadedPlan plan, Load(std::move(planning_.main), main_, 0));
 
     if (std::ranges::count(weights, nullptr) > 0) {
       ASSIGN_OR_RETURN(weights, MakeWeights(recipes, positions));
@@ -62,28 +57,26 @@ class Preparer {
           source < 0 ? 0 : -Span(inputs_[source].view).low * SizeOf(inputs_[source].dtype);
       plan.Bind(Plan::kFirstInput + positions[i],
                 static_cast<std::byte*>(weights[i].get()) + origin);
+      plan.Hold(std::move(weights[i]));
     }
-    return PreparedRegion{std::move(plan), is_exact, std::move(weights), std::move(variables),
-                          Plan::kFirstInput + main_.inputs.size()};
+    return plan;
   }
 
  private:
-  struct Fold {
-    Plan plan;
-    size_t first_kernel;
-  };
-
   // All in one batch, so that everything that is missing compiles in parallel.
   absl::Status ResolveKernels() {
     std::vector<jit::KernelSource> sources;
-    for (PlannedLaunch& launch : draft_.plan.launches) sources.push_back(std::move(launch.source));
-    for (auto& [number, fold] : folds_) {
-      fold.first_kernel = sources.size();
-      for (PlannedLaunch& launch : fold.plan.launches) sources.push_back(std::move(launch.source));
+    const auto add = [&](Plan& plan) {
+      for (PlannedLaunch& launch : plan.launches) sources.push_back(std::move(launch.source));
+    };
+    add(planning_.main);
+    for (Plan& fold : planning_.folds) {
+      first_kernels_.push_back(sources.size());
+      add(fold);
     }
 
     const LogSink& log = runtime_.options().kernels.log;
-    for (const PlannedLaunch& launch : draft_.plan.launches) {
+    for (const PlannedLaunch& launch : planning_.main.launches) {
       if (!log || launch.retile_reason.empty()) continue;
       log(LogLevel::kInfo,
           absl::StrCat("re-tiled ", launch.asked.kernel, " ", launch.work.summary, " into ",
@@ -100,16 +93,13 @@ class Preparer {
       RETURN_IF_ERROR(
           workspace_.stream().CopyToDevice(literals.get(), plan.literals.data(), bytes));
     }
-    const size_t base_count =
-        Plan::kFirstInput + stage.inputs.size() + stage.region.outputs().size();
-    return LoadedPlan::Create(runtime_.context(), std::move(plan),
-                              absl::MakeSpan(kernels_).subspan(first_kernel), base_count,
-                              std::move(literals));
+    return LoadedPlan::Create(runtime_.context(), std::move(plan), stage,
+                              absl::MakeSpan(kernels_).subspan(first_kernel), std::move(literals));
   }
 
   Recipe RecipeOf(int source) const {
     if (source >= 0) return {nullptr, {inputs_[source]}, SpanBytes(inputs_[source])};
-    const Stage& fold = draft_.folding.folds[~source];
+    const Stage& fold = planning_.folding.folds[~source];
     const Node& result = fold.region.node(fold.region.outputs()[0]);
     Recipe recipe{
         std::make_shared<const Region>(fold.region), {}, result.count() * SizeOf(result.dtype)};
@@ -134,9 +124,9 @@ class Preparer {
 
   // The originals are only on the device for as long as the fold takes.
   absl::Status RunFold(int number, void* memory) {
-    const Stage& stage = draft_.folding.folds[number];
-    Fold& fold = folds_[number];
-    ASSIGN_OR_RETURN(LoadedPlan plan, Load(std::move(fold.plan), stage, fold.first_kernel));
+    const Stage& stage = planning_.folding.folds[number];
+    ASSIGN_OR_RETURN(LoadedPlan plan,
+                     Load(std::move(planning_.folds[number]), stage, first_kernels_[number]));
     workspace_.Trim(kMaxIdleBytes);
     std::vector<Tensor> originals;
     for (const int input : stage.inputs) {
@@ -150,41 +140,42 @@ class Preparer {
 
   Workspace& workspace_;
   Runtime& runtime_;
-  Draft draft_;
+  Planning planning_;
   const Stage& main_;
-  absl::Span<const Tensor> inputs_;
-  std::map<int, Fold> folds_;  // Those whose weights the runtime lacks.
-  std::vector<std::shared_ptr<const jit::Kernel>>
-      kernels_;  // The main plan's, and then the folds'.
+  Tensors inputs_;
+  std::vector<std::shared_ptr<const jit::Kernel>> kernels_;  // The main plan's, then the folds'.
+  std::vector<size_t> first_kernels_;                        // By fold.
 };
 
 }  // namespace
 
-absl::StatusOr<Draft> DraftRegion(Runtime& runtime, const Region& region, const Boundary& boundary,
+absl::StatusOr<Planning> PlanMain(Runtime& runtime, const Region& region, const Boundary& boundary,
                                   KernelForm preferred) {
-  Draft draft{FoldRegion(region, boundary, runtime.target(), runtime.options().plan.precision),
-              preferred};
-  ASSIGN_OR_RETURN(draft.plan, PlanFor(runtime, draft.folding.main, preferred));
-  return draft;
+  Planning planning{
+      FoldRegion(region, boundary, runtime.target(), runtime.options().plan.precision)};
+  ASSIGN_OR_RETURN(planning.main, PlanFor(runtime, planning.folding.main, preferred));
+  return planning;
 }
 
-absl::StatusOr<Draft> Specialize(Runtime& runtime, const Region& region, const Boundary& boundary,
-                                 const std::atomic<bool>& cancelled) {
+absl::StatusOr<Planning> Specialize(Runtime& runtime, const Region& region,
+                                    const Boundary& boundary, const std::atomic<bool>& cancelled) {
   PlanOptions options = runtime.options().plan;
   options.form = KernelForm::kExact;
-  Draft draft{FoldRegion(region, boundary, runtime.target(), options.precision), options.form};
-  ASSIGN_OR_RETURN(draft.plan, PlanStage(draft.folding.main, runtime.target(), options));
-  for (const PlannedLaunch& launch : draft.plan.launches) {
+  Planning planning{FoldRegion(region, boundary, runtime.target(), options.precision)};
+  ASSIGN_OR_RETURN(planning.main, PlanStage(planning.folding.main, runtime.target(), options));
+  for (const PlannedLaunch& launch : planning.main.launches) {
     if (cancelled) return absl::CancelledError("the executor is closing");
     RETURN_IF_ERROR(
         runtime.kernels().Resolve({&launch.source, 1}, jit::Urgency::kBackground).status());
   }
-  return draft;
+  return planning;
 }
 
-absl::StatusOr<PreparedRegion> Prepare(Workspace& workspace, Draft draft,
-                                       absl::Span<const Tensor> inputs) {
-  return Preparer(workspace, std::move(draft), inputs).Run();
+absl::StatusOr<Workspace::PlanHandle> Load(Workspace& workspace, Planning planning,
+                                           KernelForm preferred, Tensors inputs, Tensors outputs) {
+  ASSIGN_OR_RETURN(LoadedPlan plan, Loader(workspace, std::move(planning), inputs).Run(preferred));
+  plan.Bind(inputs, outputs);
+  return workspace.Keep(std::move(plan));
 }
 
 }  // namespace shapevm

@@ -159,6 +159,7 @@ absl::Status Workspace::RetryIfFull(absl::FunctionRef<absl::Status()> attempt) {
   if (absl::Status status = attempt(); !absl::IsResourceExhausted(status)) return status;
   RETURN_IF_ERROR(Synchronize());
   if (on_full_) on_full_();
+  FreeRetired();
   GiveBack();
   runtime_->TakeBackMemory();
   return attempt();

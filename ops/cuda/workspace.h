@@ -1,7 +1,8 @@
-// One executor's streams and memory on a GPU.
+// One executor's streams, memory and loaded plans on a GPU.
 #pragma once
 
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -61,6 +62,18 @@ class Workspace {
   absl::Status Upload(const Tensor& tensor, void* memory) const;
   absl::StatusOr<Tensor> Upload(const Tensor& tensor);
 
+  // A plan stays until it is retired and the GPU is done with it. One that a caller's graph has
+  // captured stays for good, with its kernels, literals and weights.
+  using PlanHandle = std::list<LoadedPlan>::iterator;
+  PlanHandle Keep(LoadedPlan plan) { return plans_.insert(plans_.end(), std::move(plan)); }
+  void Retire(PlanHandle plan) {
+    if (!plan->was_captured()) retired_.splice(retired_.end(), plans_, plan);
+  }
+  size_t retired_count() const { return retired_.size(); }
+
+  // Call this when the GPU has ended all work so far.
+  void FreeRetired() { retired_.clear(); }
+
   // Binds the plan's arena and fault, and runs it.
   absl::Status Run(LoadedPlan& plan);
 
@@ -95,6 +108,9 @@ class Workspace {
 
   Captures captures_;
   bool capturing_ = false;
+
+  std::list<LoadedPlan> plans_;
+  std::list<LoadedPlan> retired_;
 
   std::mutex arena_mutex_;  // Guards what follows.
   jit::DeviceMemory arena_;

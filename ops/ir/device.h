@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,8 +28,34 @@ struct DeviceStats {
   int64_t kernels_compiled_in_background = 0;  // By the runtime, and not among kernels_compiled.
 };
 
+using Tensors = absl::Span<const Tensor>;
+
+// Whether regions like this one are expected at other shapes too. A GPU then prefers general
+// kernels to exact ones.
+enum class Shapes : uint8_t { kFixed, kVarying };
+
+// A region that a device has prepared. It is bound to the tensors that it was prepared for, and
+// keeps none of them alive but weights. Its device must outlive it, but its work need not end
+// first.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+
+  // Its launches, or the like: a measure of the memory that it holds.
+  virtual int64_t step_count() const = 0;
+
+  // Binds it to other tensors. False, with nothing changed, if they need another executable: on a
+  // GPU, if their strides, alignments, ties or weights differ.
+  virtual bool Bind(Tensors inputs, Tensors outputs) = 0;
+
+  // Starts the region on the tensors that it is bound to. A device that works on the caller's
+  // thread checks `interrupt` between its steps, and an output that is tied to an input is then
+  // unwritten.
+  virtual absl::Status Run(Tensors inputs, Tensors outputs, const Interrupt& interrupt) = 0;
+};
+
 // One executor's share of a CPU or a GPU, for one thread at a time. Its tensors may outlive it.
-// Allocate, Import, Read and the two Runs are only called between BeginCall and EndCall.
+// Allocate, Import, Read, Prepare and all runs belong between BeginCall and EndCall.
 class Device {
  public:
   virtual ~Device() = default;
@@ -47,15 +74,9 @@ class Device {
   // and whatever cannot be recorded fails with CannotCapture.
   virtual bool IsCapturing() const { return false; }
 
-  // Until EndCall, a device that works on the caller's thread checks this between its steps. An
-  // output that is tied to an input is then still unwritten.
-  virtual void SetInterrupt(const Interrupt& /*interrupt*/) {}
-
-  // Says which function the next regions come from, so that a device can tell when its shapes vary.
-  virtual void EnterFunction(int /*function*/) {}
-
-  // Says that the host has read data, which the next regions' shapes may follow.
-  virtual void ExpectChange() {}
+  // Once all work has ended, a device that is out of memory calls `free`, and tries again. The
+  // holder of its executables can then destroy those that are idle.
+  virtual void OnOutOfMemory(const std::function<void()>& /*free*/) {}
 
   // Waits for all work so far, and reports an index that it found out of range.
   virtual absl::Status Wait() = 0;
@@ -69,12 +90,15 @@ class Device {
   // Waits for a contiguous tensor of this device, and copies it to host memory.
   virtual absl::Status Read(const Tensor& tensor, void* destination) = 0;
 
-  // Starts the region. All tensors are this device's. Inputs may have any view; outputs are
-  // contiguous, and do not overlap each other. An output may be exactly the memory of one
-  // contiguous input of its type and shape, and the device then orders the write after every read
-  // of the old elements, by any node and for any output. Outputs overlap inputs in no other way.
-  virtual absl::Status Run(const std::shared_ptr<const Region>& region,
-                           absl::Span<const Tensor> inputs, absl::Span<const Tensor> outputs) = 0;
+  // Readies the region to run on these tensors, which are this device's. Inputs may have any view;
+  // outputs are contiguous, and do not overlap each other. An output may be exactly the memory of
+  // one contiguous input of its type and shape, and the device then orders the write after every
+  // read of the old elements, by any node and for any output. Outputs overlap inputs in no other
+  // way.
+  // A dry run gives null, for nothing to run.
+  virtual absl::StatusOr<std::unique_ptr<Executable>> Prepare(
+      const std::shared_ptr<const Region>& region, Tensors inputs, Tensors outputs,
+      Shapes shapes) = 0;
 
   // Starts the host program's own kernel of that name, and returns its new results. Each operand is
   // in the device's memory, contiguous and aligned to kCustomAlignment. Only a GPU has such

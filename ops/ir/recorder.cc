@@ -74,6 +74,7 @@ struct Recorder::Pending {
 
 Recorder::Recorder(Device& device, Evaluator evaluate, uint64_t seed)
     : device_(device),
+      executables_(device),
       evaluate_(std::move(evaluate)),
       pending_(std::make_unique<Pending>()),
       draws_(seed) {}
@@ -112,7 +113,7 @@ absl::StatusOr<Recorder::Draw> Recorder::NextDraw() {
 
 absl::StatusOr<Value> Recorder::Record(Primitive primitive, DType dtype, const Shape& shape,
                                        absl::Span<const Value> operands) {
-  if (++records_ % kRecordsBetweenInterrupts == 0) RETURN_IF_ERROR(interrupt_.Check());
+  if (++records_ % kRecordsBetweenInterrupts == 0) RETURN_IF_ERROR(options_.interrupt.Check());
   if (!IsValidShape(shape)) {
     return Invalid("cannot make a tensor of shape ", ToString(shape), ": the limits are ", kMaxRank,
                    " axes and ", kMaxElements, " elements, and no size may be negative");
@@ -325,19 +326,16 @@ absl::Status Recorder::Flush(absl::Span<const Destination> destinations) {
       std::exchange(replayable_, false) && outputs.size() == replay.outputs.size();
   const Graph::Finished finished = std::move(pending->graph).Finish(std::move(output_nodes));
   replay.region = finished.region;
-  std::vector<Tensor> inputs;
   for (const int index : finished.inputs) {
     Value::State& state = *pending->inputs[index].state_;
-    const Tensor source = state.device ? *state.device : *state.host;
-    if (replayable) {
-      replay.inputs.push_back(state.argument >= 0 ? Replay::Source(state.argument) : source);
-    }
-    ASSIGN_OR_RETURN(state.device, device_.Import(source));
-    inputs.push_back(*state.device);
+    ASSIGN_OR_RETURN(state.device, device_.Import(state.device ? *state.device : *state.host));
+    if (!state.known) replay.variables.push_back({replay.inputs.size(), state.argument});
+    replay.inputs.push_back(*state.device);
   }
 
   replay_.reset();
-  RETURN_IF_ERROR(device_.Run(finished.region, inputs, outputs));
+  RETURN_IF_ERROR(executables_.Run(replay.region, replay.inputs, outputs, options_));
+  for (const Replay::Variable& variable : replay.variables) replay.inputs[variable.input] = {};
   if (replayable) replay_ = std::move(replay);
   return absl::OkStatus();
 }
@@ -376,7 +374,7 @@ absl::StatusOr<Tensor> Recorder::Read(const Value& value) {
     replayable_ = false;
     replay_.reset();
     if (!state.host) RETURN_IF_ERROR(CopyToHost(value));
-    device_.ExpectChange();
+    if (options_.shapes != nullptr) *options_.shapes = Shapes::kVarying;
 
     // The call depends on these elements now, so what follows from them need not wait again.
     state.known = value.count() <= kMaxFolded;
@@ -421,15 +419,13 @@ absl::StatusOr<std::vector<double>> Recorder::ReadFloats(const Value& value) {
 
 int Recorder::pending_nodes() const { return pending_->graph.size(); }
 
-std::optional<Replay> Recorder::replay() const { return replay_; }
-
 void Recorder::Reset() {
   pending_ = std::make_unique<Pending>();
   ++generation_;
   replayable_ = true;
   cut_ = false;
   replay_.reset();
-  interrupt_ = {};
+  options_ = {};
   draw_state_.reset();
   draws_in_call_ = 0;
 }

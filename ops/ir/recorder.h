@@ -6,15 +6,14 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
-#include "base/interrupt.h"
 #include "ops/ir/device.h"
 #include "ops/ir/draws.h"
+#include "ops/ir/executable_cache.h"
 #include "ops/ir/region.h"
 #include "ops/ir/value.h"
 
@@ -25,7 +24,7 @@ using Evaluator = std::function<absl::StatusOr<Tensor>(const Node&, absl::Span<c
 
 // Where a Value must end up: a contiguous tensor of the device, with the value's type and shape,
 // that overlaps no constant and no other destination. In a call's last flush it may be exactly an
-// argument's memory, as Device::Run allows.
+// argument's memory, as Device::Prepare allows.
 struct Destination {
   Value value;
   Tensor tensor;
@@ -33,12 +32,15 @@ struct Destination {
 
 // A whole call as one Region. It serves every call whose inputs have the same types and shapes.
 struct Replay {
-  // The position of one of the caller's inputs, or else a constant or Draws::tensor. All still need
-  // Device::Import.
-  using Source = std::variant<int, Tensor>;
+  // An input that each run imports anew.
+  struct Variable {
+    size_t input;
+    int argument;  // Its position among the caller's inputs, or -1 for Draws::tensor.
+  };
 
   std::shared_ptr<const Region> region;
-  std::vector<Source> inputs;
+  std::vector<Tensor> inputs;  // The constants, as the device imported them, and room for the rest.
+  std::vector<Variable> variables;
   std::vector<int> outputs;  // The position of each one's Destination. Empty ones are left out.
   int64_t draws = 0;
 };
@@ -92,8 +94,12 @@ class Recorder {
   absl::StatusOr<std::vector<Value>> RunCustom(const std::string& name,
                                                absl::Span<const Value> operands, int result_count);
 
-  // Until Reset, Record checks this now and then, which stops a rule with a long loop.
-  void SetInterrupt(const Interrupt& interrupt) { interrupt_ = interrupt; }
+  // For the regions until Reset. Record also checks the interrupt now and then, which stops a rule
+  // with a long loop, and Read marks the shapes as varying, since they may follow the data.
+  void SetOptions(const RunOptions& options) { options_ = options; }
+
+  // Where its regions run.
+  ExecutableCache& executables() { return executables_; }
 
   // Flushes just before the next node for the device is recorded, if there is one.
   void Cut() { cut_ = true; }
@@ -110,7 +116,7 @@ class Recorder {
 
   // Present if all the work since Reset was one Region, with no outputs but destinations, and the
   // host read no data and ran no custom kernel.
-  std::optional<Replay> replay() const;
+  std::optional<Replay>& replay() { return replay_; }
 
   // Starts a new call, and is all that may follow an error. Earlier Values may only be destroyed.
   void Reset();
@@ -136,13 +142,14 @@ class Recorder {
   absl::StatusOr<Tensor> ReadAs(DType dtype, const Value& value);
 
   Device& device_;
+  ExecutableCache executables_;
   Evaluator evaluate_;
   std::unique_ptr<Pending> pending_;
   int64_t generation_ = 0;  // Counts flushes and resets.
   bool replayable_ = true;  // No Region has run and no data was read.
   bool cut_ = false;
   std::optional<Replay> replay_;
-  Interrupt interrupt_;
+  RunOptions options_;
   int64_t records_ = 0;
 
   Draws draws_;

@@ -16,10 +16,6 @@ class DryRunDevice final : public Device {
   absl::Status Wait() override { return absl::OkStatus(); }
   DeviceStats Stats() const override { return {}; }
 
-  void EnterFunction(int /*function*/) override {
-    if (steps_.start) steps_.start();
-  }
-
   absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape) override {
     // Addresses only have to differ, and to be aligned as real ones are.
     next_address_ += kArenaAlignment;
@@ -39,9 +35,11 @@ class DryRunDevice final : public Device {
     return steps_.read(tensor, destination);
   }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    return steps_.run(*region, BoundaryOf(inputs, outputs));
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors inputs, Tensors outputs,
+                                                      Shapes shapes) override {
+    RETURN_IF_ERROR(steps_.prepare(*region, BoundaryOf(inputs, outputs), shapes));
+    return std::unique_ptr<Executable>();
   }
 
  private:
@@ -59,8 +57,9 @@ absl::StatusOr<std::unique_ptr<Device>> MakeDryRunDevice(
     const jit::Target& target, const PlanOptions& options,
     std::function<void(const PlannedLaunch&)> report) {
   RETURN_IF_ERROR(jit::LowerLimits(target, options.limits).status());
-  const auto run = [target, options, report = std::move(report)](
-                       const Region& region, const Boundary& boundary) -> absl::Status {
+  const auto prepare = [target, options, report = std::move(report)](
+                           const Region& region, const Boundary& boundary,
+                           Shapes /*shapes*/) -> absl::Status {
     ASSIGN_OR_RETURN(const Planning planning, PlanRegion(region, boundary, target, options));
     for (const PlannedLaunch& launch : planning.main.launches) report(launch);
     return absl::OkStatus();
@@ -70,7 +69,7 @@ absl::StatusOr<std::unique_ptr<Device>> MakeDryRunDevice(
         "the course of this program depends on its data, so it cannot be planned without running "
         "it");
   };
-  return MakeDryRunDevice({run, read});
+  return MakeDryRunDevice({prepare, read});
 }
 
 }  // namespace shapevm

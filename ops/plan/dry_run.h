@@ -10,13 +10,11 @@
 
 namespace shapevm {
 
-// What a dry run does in place of running a region, and of reading a tensor.
+// What a dry run does in place of preparing a region, and of reading a tensor.
 struct DryRun {
-  std::function<absl::Status(const Region& region, const Boundary& boundary)> run;
+  std::function<absl::Status(const Region& region, const Boundary& boundary, Shapes shapes)>
+      prepare;
   std::function<absl::Status(const Tensor& tensor, void* destination)> read;
-
-  // If set, hears when the call starts, which it does again if a loop is too long to unroll.
-  std::function<void()> start;
 };
 
 // A device whose tensors have no contents. It reads none of those it imports either.

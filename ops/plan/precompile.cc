@@ -40,6 +40,7 @@ class Guesses {
     if (branches_.empty()) return false;
     branches_.back() = true;
     was_cut_short_ = false;
+    Rewind();
     return true;
   }
 
@@ -81,25 +82,20 @@ class Guesses {
 
 }  // namespace
 
-absl::Status KernelSurvey::Add(const Call& call,
-                               absl::FunctionRef<absl::Status(std::unique_ptr<Device>)> make) {
+absl::Status KernelSurvey::Add(const Call& call, Make make) {
   Guesses guesses(call.counts);
   Order order = {call.number, 0};
+  const auto prepare = [&](const Region& region, const Boundary& boundary, Shapes shapes) {
+    const bool general = call.shapes_vary || shapes == Shapes::kVarying;
+    const KernelForm form = general ? KernelForm::kGeneral : KernelForm::kExact;
+    return AddRegion(region, boundary, options_.form == KernelForm::kAuto ? form : options_.form,
+                     order);
+  };
+  const auto read = std::bind_front(&Guesses::Read, &guesses);
   absl::Status failure;
   bool some_way_works = false;
   do {
-    bool general = call.shapes_vary;
-    const auto run = [&](const Region& region, const Boundary& boundary) {
-      const KernelForm form =
-          std::exchange(general, true) ? KernelForm::kGeneral : KernelForm::kExact;
-      return AddRegion(region, boundary, options_.form == KernelForm::kAuto ? form : options_.form,
-                       order);
-    };
-    const auto read = [&](const Tensor& tensor, void* destination) {
-      general = true;
-      return guesses.Read(tensor, destination);
-    };
-    absl::Status status = make(MakeDryRunDevice({run, read, [&] { guesses.Rewind(); }}));
+    absl::Status status = make(MakeDryRunDevice({prepare, read}), [&] { guesses.Rewind(); });
     if (guesses.was_refused()) return absl::FailedPreconditionError(status.message());
     some_way_works |= status.ok() || guesses.was_cut_short();
     failure.Update(status);
@@ -116,11 +112,9 @@ absl::Status KernelSurvey::AddRegion(const Region& region, const Boundary& bound
   }
   RETURN_IF_ERROR(AddStage(folding.main, form, order));
 
-  constexpr size_t kRemembered = 64;
   Planned planned{region, boundary, form, order.first};
   const std::lock_guard lock(mutex_);
-  planned_.push_front(std::move(planned));
-  if (planned_.size() > kRemembered) planned_.pop_back();
+  planned_.Insert(region.hash(), std::move(planned));
   return absl::OkStatus();
 }
 
@@ -129,13 +123,11 @@ absl::Status KernelSurvey::AddRegion(const Region& region, const Boundary& bound
 bool KernelSurvey::WasPlanned(const Region& region, const Boundary& boundary, KernelForm form,
                               int64_t call) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find_if(planned_, [&](const Planned& seen) {
+  const auto is_same = [&](const Planned& seen) {
     return seen.call <= call && seen.form == form && seen.region == region &&
            seen.boundary == boundary;
-  });
-  if (found == planned_.end()) return false;
-  planned_.splice(planned_.begin(), planned_, found);
-  return true;
+  };
+  return planned_.Use(region.hash(), is_same) != nullptr;
 }
 
 // Most folds are the same for every shape and every layer.

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <list>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <utility>
@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "base/lru.h"
 #include "ops/plan/dry_run.h"
 
 namespace shapevm {
@@ -35,10 +36,13 @@ class KernelSurvey {
   KernelSurvey(const jit::Target& target, const PlanOptions& options)
       : target_(target), options_(options) {}
 
-  // `make` makes the call on the device that it is given, once for each way through the program.
-  // The call fails if it does on every way. With kFailedPrecondition, it reads what cannot be
-  // guessed.
-  absl::Status Add(const Call& call, absl::FunctionRef<absl::Status(std::unique_ptr<Device>)> make);
+  // Makes the call on `device`, and calls `on_restart` if the call starts again from its beginning.
+  using Make = absl::FunctionRef<absl::Status(std::unique_ptr<Device> device,
+                                              const std::function<void()>& on_restart)>;
+
+  // Uses `make` once for each way through the program. The call fails if it does on every way. With
+  // kFailedPrecondition, it reads what cannot be guessed.
+  absl::Status Add(const Call& call, Make make);
 
   // Each kernel once, those that fold constants included, in the order of first use.
   std::vector<jit::KernelSource> Take() &&;
@@ -70,7 +74,7 @@ class KernelSurvey {
   std::mutex mutex_;  // Guards what follows.
   absl::flat_hash_map<cache::Fingerprint, Found> kernels_;
   absl::flat_hash_map<std::pair<size_t, KernelForm>, std::vector<Stage>> folds_;  // By region hash.
-  std::list<Planned> planned_;  // The latest used is first.
+  Lru<Planned> planned_{/*max_count=*/64};
 };
 
 }  // namespace shapevm

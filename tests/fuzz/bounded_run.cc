@@ -11,6 +11,7 @@
 #include "ops/cpu/host_tensor.h"
 #include "ops/plan/plan.h"
 #include "tests/fuzz/fuzzer.h"
+#include "tests/ops/support/make_executable.h"
 #include "vm/assembly/assembly.h"
 #include "vm/execution/executor.h"
 #include "vm/format/bytecode.h"
@@ -52,15 +53,22 @@ class BoundedDevice final : public Device {
   absl::StatusOr<Tensor> Import(const Tensor& tensor) override { return cpu_->Import(tensor); }
   absl::Status Read(const Tensor& tensor, void* to) override { return cpu_->Read(tensor, to); }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    if (++regions_ > kMaxRegions) return Invalid("too many regions");
-    if (region->nodes().size() <= kMaxPlannedNodes) {
-      PlanRegion(*region, BoundaryOf(inputs, outputs), target_, {}).IgnoreError();
-    }
-    work_ += WorkOf(*region);
-    if (work_ > kMaxWork) return Invalid("too much work");
-    return cpu_->Run(region, inputs, outputs);
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors first_inputs, Tensors first_outputs,
+                                                      Shapes shapes) override {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Executable> cpu,
+                     cpu_->Prepare(region, first_inputs, first_outputs, shapes));
+    const auto run = [this, region, cpu](Tensors inputs, Tensors outputs,
+                                         const Interrupt& interrupt) -> absl::Status {
+      if (++regions_ > kMaxRegions) return Invalid("too many regions");
+      if (region->nodes().size() <= kMaxPlannedNodes) {
+        PlanRegion(*region, BoundaryOf(inputs, outputs), target_, {}).IgnoreError();
+      }
+      work_ += WorkOf(*region);
+      if (work_ > kMaxWork) return Invalid("too much work");
+      return cpu->Run(inputs, outputs, interrupt);
+    };
+    return MakeExecutable(*region, run);
   }
 
  private:

@@ -1,6 +1,5 @@
 // The executor's checks, where it puts outputs, when it waits, and its warm path.
 #include "tests/vm/support.h"
-#include "vm/execution/replay_cache.h"
 
 namespace shapevm::vm {
 namespace {
@@ -252,9 +251,9 @@ TEST(Replay, ForgetsTheLeastRecentlyUsedSignature) {
     Must(vm.executor.Call(0, {x}));
     return vm.executor.stats().replays > before;
   };
-  for (int size = 1; size <= ReplayCache::kMaxEntries; ++size) ASSERT_FALSE(is_replayed(size));
+  for (int size = 1; size <= PreparedCall::kMaxKept; ++size) ASSERT_FALSE(is_replayed(size));
   EXPECT_TRUE(is_replayed(1));
-  EXPECT_FALSE(is_replayed(ReplayCache::kMaxEntries + 1));
+  EXPECT_FALSE(is_replayed(PreparedCall::kMaxKept + 1));
   EXPECT_TRUE(is_replayed(1));
   EXPECT_FALSE(is_replayed(2));
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/status.h"
+#include "tests/ops/support/make_executable.h"
 #include "vm/assembly/literal.h"
 
 namespace shapevm::vm {
@@ -49,10 +50,17 @@ class SpyDevice final : public Device {
     return cpu_->Read(OnHost({tensor})[0], destination);
   }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    log_.regions.push_back(region);
-    return cpu_->Run(region, OnHost(inputs), OnHost(outputs));
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors first_inputs, Tensors first_outputs,
+                                                      Shapes shapes) override {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Executable> cpu,
+                     cpu_->Prepare(region, first_inputs, first_outputs, shapes));
+    const auto run = [this, region, cpu](Tensors inputs, Tensors outputs,
+                                         const Interrupt& interrupt) -> absl::Status {
+      log_.regions.push_back(region);
+      return cpu->Run(OnHost(inputs), OnHost(outputs), interrupt);
+    };
+    return MakeExecutable(*region, run);
   }
 
  private:

@@ -72,10 +72,11 @@ class Surveyor {
     const size_t index = std::ranges::upper_bound(starts_, number) - starts_.begin() - 1;
     const Sweep& sweep = sweeps_.sweeps[index];
     ASSIGN_OR_RETURN(const Sweep::Call call, sweep.At(number - starts_[index]));
-    const absl::Status status =
-        survey_.Add({number, sweep.has_ranges(), call.counts}, [&](std::unique_ptr<Device> device) {
-          return CallDry(module_, sweep.function(), call.inputs, sweep.ties(), std::move(device));
-        });
+    const auto make = [&](std::unique_ptr<Device> device, const std::function<void()>& on_restart) {
+      return CallDry(module_, sweep.function(), call.inputs, sweep.ties(), std::move(device),
+                     {.on_restart = on_restart});
+    };
+    const absl::Status status = survey_.Add({number, sweep.has_ranges(), call.counts}, make);
     if (status.ok()) return absl::OkStatus();
 
     const std::lock_guard lock(mutex_);

@@ -1,6 +1,7 @@
 // What the caller of a function can choose.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -39,6 +40,9 @@ struct CallOptions {
   bool wait = true;
 
   Interrupt interrupt;
+
+  // If set, hears when the call starts again, which it does if a loop is too long to unroll.
+  std::function<void()> on_restart;
 };
 
 }  // namespace shapevm::vm

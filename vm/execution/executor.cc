@@ -4,19 +4,16 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/hash/hash.h"
 #include "base/status.h"
 #include "ops/cpu/evaluate.h"
-#include "ops/ir/recorder.h"
-#include "vm/execution/interpreter.h"
-#include "vm/execution/outputs.h"
-#include "vm/execution/replay_cache.h"
 #include "vm/format/verifier.h"
 
 namespace shapevm::vm {
 namespace {
 
 // What a signature does not show, and so must be checked on every call.
-absl::Status CheckInputs(const Function& function, absl::Span<const Tensor> inputs) {
+absl::Status CheckInputs(const Function& function, Tensors inputs) {
   if (inputs.size() > function.inputs.size()) {
     return Invalid("function ", Quote(function.name), " takes ", function.inputs.size(),
                    " inputs, got ", inputs.size());
@@ -40,232 +37,193 @@ std::vector<TensorType> TypesOf(absl::Span<const Value> values) {
   return types;
 }
 
-absl::StatusOr<Tensor> EvaluateOnHost(const Node& node, absl::Span<const Tensor> operands) {
+absl::StatusOr<Tensor> EvaluateOnHost(const Node& node, Tensors operands) {
   return cpu::Evaluate(node, operands);
 }
 
 }  // namespace
 
-class Executor::State {
- public:
-  State(std::shared_ptr<const Module> module, std::unique_ptr<Device> device, uint64_t seed)
-      : module_(std::move(module)),
-        device_(std::move(device)),
-        recorder_(*device_, EvaluateOnHost, seed),
-        outputs_(*device_) {}
-
-  absl::StatusOr<std::vector<Tensor>> Call(int index, absl::Span<const Tensor> inputs,
-                                           absl::Span<const Destination> destinations,
-                                           const CallOptions& options,
-                                           const OutputObserver& observe) {
-    ASSIGN_OR_RETURN(PreparedCall * prepared, LookUp(index, inputs, options));
-    const Function& function = module_->functions()[index];
-    if (!destinations.empty() && destinations.size() != function.outputs.size()) {
-      return Invalid("function ", Quote(function.name), " has ", function.outputs.size(),
-                     " outputs, got destinations for ", destinations.size());
-    }
-
-    ++stats_.calls;
-    const auto place = [&](absl::Span<const TensorType> types) -> absl::Status {
-      if (observe) RETURN_IF_ERROR(observe(types));
-      RETURN_IF_ERROR(outputs_.Place(function, inputs, destinations, types));
-      if (!device_->IsCapturing() || outputs_.AreOnDevice()) return absl::OkStatus();
-      return CannotCapture("an output is in host memory", "keep every output on the GPU");
-    };
-    std::vector<Tensor> results;
-    absl::Status status = WithinCall(options, [&]() -> absl::Status {
-      if (prepared != nullptr) {
-        RETURN_IF_ERROR(place(prepared->output_types()));
-        RETURN_IF_ERROR(RunReplay(
-            *prepared, [&] { return prepared->Run(*device_, inputs, outputs_.targets()); }));
-      } else {
-        RETURN_IF_ERROR(RecordAndRun(index, inputs, place, options));
-      }
-      ASSIGN_OR_RETURN(results, outputs_.Deliver());
-      return absl::OkStatus();
-    });
-
-    const auto on_host = [](const Tensor& result) { return !result.buffer->on_device; };
-    if (options.wait || std::ranges::any_of(results, on_host)) status = WaitAfter(status);
-    RETURN_IF_ERROR(status);
-    if (prepared != nullptr && prepared->read_in_place() && outputs_.in_place()) {
-      repeatable_ = prepared;
-    }
-    return results;
-  }
-
-  absl::Status Repeat(const CallOptions& options) {
-    if (!can_repeat()) return Invalid("there is no call to repeat");
-    RETURN_IF_ERROR(options.interrupt.Check());
-    ++stats_.calls;
-    const absl::Status status = WithinCall(options, [&] {
-      return RunReplay(*repeatable_, [&] { return repeatable_->RunAgain(*device_); });
-    });
-    return options.wait ? WaitAfter(status) : status;
-  }
-
-  absl::StatusOr<std::vector<TensorType>> InferOutputs(int index, absl::Span<const Tensor> inputs,
-                                                       const CallOptions& options) {
-    ASSIGN_OR_RETURN(const PreparedCall* prepared, LookUp(index, inputs, options));
-    if (prepared != nullptr) {
-      return std::vector(prepared->output_types().begin(), prepared->output_types().end());
-    }
-    std::vector<TensorType> types;
-    absl::Status status = WithinCall(options, [&]() -> absl::Status {
-      const absl::Cleanup reset = [&] { recorder_.Reset(); };
-      ASSIGN_OR_RETURN(const std::vector<Value> values, Record(index, inputs, options));
-      types = TypesOf(values);
-      return absl::OkStatus();
-    });
-    if (options.wait) status = WaitAfter(status);
-    RETURN_IF_ERROR(status);
-    return types;
-  }
-
-  bool can_repeat() const { return repeatable_ != nullptr; }
-  Draws& draws() { return recorder_.draws(); }
-  const Module& module() const { return *module_; }
-  Device& device() const { return *device_; }
-  ExecutorStats stats() const { return stats_; }
-
- private:
-  // Checks the request, and leaves its signature in `signature_`. Null if it has no replay.
-  absl::StatusOr<PreparedCall*> LookUp(int index, absl::Span<const Tensor> inputs,
-                                       const CallOptions& options) {
-    repeatable_ = nullptr;
-    if (index < 0 || index >= module_->functions().size()) {
-      return Invalid("function ", index, " does not exist: there are ",
-                     module_->functions().size());
-    }
-    RETURN_IF_ERROR(CheckInputs(module_->functions()[index], inputs));
-    RETURN_IF_ERROR(options.interrupt.Check());
-    ReplayCache::Sign(index, inputs, signature_);
-    return replays_.Find(signature_);
-  }
-
-  // Ends the device's call and lets go of the outputs, even if `work` runs out of host memory.
-  absl::Status WithinCall(const CallOptions& options, absl::FunctionRef<absl::Status()> work) {
-    RETURN_IF_ERROR(device_->BeginCall(options.stream));
-    device_->SetInterrupt(options.interrupt);
-    absl::Status status;
-    {
-      const absl::Cleanup end = [&] {
-        outputs_.Clear();
-        status.Update(device_->EndCall());
-      };
-      status = options.wait && device_->IsCapturing()
-                   ? CannotCapture("it waits for its results",
-                                   "set no_wait, or in Python pass the arrays of one library")
-                   : work();
-    }
-    return status;
-  }
-
-  absl::Status RunReplay(const PreparedCall& call, absl::FunctionRef<absl::Status()> run) {
-    if (call.draws() > 0) RETURN_IF_ERROR(draws().Prepare(*device_));
-    RETURN_IF_ERROR(run());
-    draws().set_count(draws().count() + call.draws());
-    ++stats_.replays;
-    return absl::OkStatus();
-  }
-
-  // A failed call waits too: the caller may then free its buffers, and the next call starts clean.
-  absl::Status WaitAfter(const absl::Status& status) {
-    absl::Status deferred = device_->Wait();
-    if (status.ok()) return deferred;
-    if (deferred.ok() || deferred == status) return status;
-    return {status.code(), absl::StrCat(status.message(), "; also: ", deferred.message())};
-  }
-
-  absl::StatusOr<std::vector<Value>> Record(int index, absl::Span<const Tensor> inputs,
-                                            const CallOptions& options,
-                                            Loops loops = Loops::kUnrolled) {
-    const Function& function = module_->functions()[index];
-    std::vector<Object> arguments(function.inputs.size());
-    for (int input = 0; input < inputs.size(); ++input) {
-      if (inputs[input].buffer) arguments[input] = recorder_.Argument(inputs[input], input);
-    }
-    device_->EnterFunction(index);
-    recorder_.SetInterrupt(options.interrupt);
-    ASSIGN_OR_RETURN(
-        std::optional<std::vector<Object>> results,
-        Interpret(*module_, index, std::move(arguments), recorder_, loops, options.interrupt));
-    if (!results) {
-      // Only a call's last region writes its outputs, so the call can simply start again.
-      recorder_.Reset();
-      return Record(index, inputs, options, Loops::kStepwise);
-    }
-    std::vector<Value> values;
-    for (Object& result : *results) {
-      auto* value = std::get_if<Value>(&result);
-      if (value == nullptr) {
-        return Invalid("output ", Quote(function.outputs[values.size()].name),
-                       ": expected a tensor, got ",
-                       std::holds_alternative<List>(result) ? "a list" : "nothing");
-      }
-      values.push_back(std::move(*value));
-    }
-    return values;
-  }
-
-  // The last region writes every output, even one that is an input or was computed earlier. Since
-  // nothing runs after it, nothing can read a tied input once it has been replaced.
-  absl::Status RecordAndRun(int index, absl::Span<const Tensor> inputs,
-                            absl::FunctionRef<absl::Status(absl::Span<const TensorType>)> place,
-                            const CallOptions& options) {
-    const absl::Cleanup reset = [&] { recorder_.Reset(); };
-    ASSIGN_OR_RETURN(std::vector<Value> values, Record(index, inputs, options));
-    std::vector<TensorType> types = TypesOf(values);
-    RETURN_IF_ERROR(place(types));
-
-    std::vector<shapevm::Destination> stores;
-    for (size_t output = 0; output < values.size(); ++output) {
-      stores.push_back({std::move(values[output]), outputs_.targets()[output]});
-    }
-    RETURN_IF_ERROR(recorder_.Flush(stores));
-    draws().set_count(draws().count() + recorder_.draws_in_call());
-    if (std::optional<Replay> replay = recorder_.replay()) {
-      replays_.Insert(signature_, PreparedCall(*std::move(replay), std::move(types)));
-    }
-    return absl::OkStatus();
-  }
-
-  std::shared_ptr<const Module> module_;
-  std::unique_ptr<Device> device_;
-  Recorder recorder_;
-  Outputs outputs_;
-  ReplayCache replays_;
-  ReplayCache::Signature signature_;
-  const PreparedCall* repeatable_ = nullptr;
-
-  ExecutorStats stats_;
-};
-
 Executor::Executor(std::shared_ptr<const Module> module, std::unique_ptr<Device> device,
                    uint64_t seed)
-    : state_(std::make_unique<State>(std::move(module), std::move(device), seed)) {}
+    : module_(std::move(module)),
+      device_(std::move(device)),
+      recorder_(*device_, EvaluateOnHost, seed),
+      outputs_(*device_),
+      shapes_(module_->functions().size(), Shapes::kFixed) {}
 
-Executor::~Executor() = default;
-
-absl::StatusOr<std::vector<Tensor>> Executor::Call(int function, absl::Span<const Tensor> inputs,
+absl::StatusOr<std::vector<Tensor>> Executor::Call(int index, Tensors inputs,
                                                    absl::Span<const Destination> destinations,
                                                    const CallOptions& options,
-                                                   const OutputObserver& observe) {
-  return state_->Call(function, inputs, destinations, options, observe);
+                                                   const OutputObserver& observe,
+                                                   const PreparedCall** bound) {
+  ASSIGN_OR_RETURN(PreparedCall * prepared, LookUp(index, inputs, options));
+  const Function& function = module_->functions()[index];
+  if (!destinations.empty() && destinations.size() != function.outputs.size()) {
+    return Invalid("function ", Quote(function.name), " has ", function.outputs.size(),
+                   " outputs, got destinations for ", destinations.size());
+  }
+
+  ++stats_.calls;
+  const auto place = [&](absl::Span<const TensorType> types) -> absl::Status {
+    if (observe) RETURN_IF_ERROR(observe(types));
+    RETURN_IF_ERROR(outputs_.Place(function, inputs, destinations, types));
+    if (!device_->IsCapturing() || outputs_.AreOnDevice()) return absl::OkStatus();
+    return CannotCapture("an output is in host memory", "keep every output on the GPU");
+  };
+  std::vector<Tensor> results;
+  bool read_in_place = false;
+  absl::Status status = WithinCall(options, [&]() -> absl::Status {
+    if (prepared != nullptr) {
+      RETURN_IF_ERROR(place(prepared->output_types));
+      const absl::Cleanup let_go = [&] { prepared->LetGo(); };
+      RETURN_IF_ERROR(PrepareDraws(*prepared));
+      ASSIGN_OR_RETURN(read_in_place,
+                       prepared->Bind(*device_, inputs, draws(), outputs_.targets()));
+      RETURN_IF_ERROR(RunReplay(*prepared, options));
+    } else {
+      RETURN_IF_ERROR(RecordAndRun(index, inputs, place, options));
+    }
+    ASSIGN_OR_RETURN(results, outputs_.Deliver());
+    return absl::OkStatus();
+  });
+
+  const auto on_host = [](const Tensor& result) { return !result.buffer->on_device; };
+  if (options.wait || std::ranges::any_of(results, on_host)) status = WaitAfter(status);
+  RETURN_IF_ERROR(status);
+  if (bound != nullptr && read_in_place && outputs_.in_place()) *bound = prepared;
+  return results;
 }
 
-absl::StatusOr<std::vector<TensorType>> Executor::InferOutputs(int function,
-                                                               absl::Span<const Tensor> inputs,
+absl::Status Executor::Run(const PreparedCall& bound, const CallOptions& options) {
+  RETURN_IF_ERROR(options.interrupt.Check());
+  ++stats_.calls;
+  const absl::Status status = WithinCall(options, [&]() -> absl::Status {
+    RETURN_IF_ERROR(PrepareDraws(bound));
+    return RunReplay(bound, options);
+  });
+  return options.wait ? WaitAfter(status) : status;
+}
+
+absl::StatusOr<std::vector<TensorType>> Executor::InferOutputs(int index, Tensors inputs,
                                                                const CallOptions& options) {
-  return state_->InferOutputs(function, inputs, options);
+  ASSIGN_OR_RETURN(const PreparedCall* prepared, LookUp(index, inputs, options));
+  if (prepared != nullptr) return prepared->output_types;
+  std::vector<TensorType> types;
+  absl::Status status = WithinCall(options, [&]() -> absl::Status {
+    const absl::Cleanup reset = [&] { recorder_.Reset(); };
+    ASSIGN_OR_RETURN(const std::vector<Value> values,
+                     Record(index, inputs, options, Loops::kUnrolled));
+    types = TypesOf(values);
+    return absl::OkStatus();
+  });
+  if (options.wait) status = WaitAfter(status);
+  RETURN_IF_ERROR(status);
+  return types;
 }
 
-bool Executor::can_repeat() const { return state_->can_repeat(); }
-absl::Status Executor::Repeat(const CallOptions& options) { return state_->Repeat(options); }
-absl::Status Executor::Wait() { return state_->device().Wait(); }
-Draws& Executor::draws() { return state_->draws(); }
-const Module& Executor::module() const { return state_->module(); }
-const Device& Executor::device() const { return state_->device(); }
-ExecutorStats Executor::stats() const { return state_->stats(); }
+// Checks the request, and leaves its signature in `signature_`. Null if it has no replay.
+absl::StatusOr<PreparedCall*> Executor::LookUp(int index, Tensors inputs,
+                                               const CallOptions& options) {
+  if (index < 0 || index >= module_->functions().size()) {
+    return Invalid("function ", index, " does not exist: there are ", module_->functions().size());
+  }
+  RETURN_IF_ERROR(CheckInputs(module_->functions()[index], inputs));
+  RETURN_IF_ERROR(options.interrupt.Check());
+  Sign(index, inputs, signature_);
+  return prepared_.Use(absl::HashOf(signature_),
+                       [&](const PreparedCall& call) { return call.signature == signature_; });
+}
+
+// Ends the device's call and lets go of the outputs, even if `work` runs out of host memory.
+absl::Status Executor::WithinCall(const CallOptions& options,
+                                  absl::FunctionRef<absl::Status()> work) {
+  RETURN_IF_ERROR(device_->BeginCall(options.stream));
+  absl::Status status;
+  {
+    const absl::Cleanup end = [&] {
+      outputs_.Clear();
+      status.Update(device_->EndCall());
+    };
+    status = options.wait && device_->IsCapturing()
+                 ? CannotCapture("it waits for its results",
+                                 "set no_wait, or in Python pass the arrays of one library")
+                 : work();
+  }
+  return status;
+}
+
+// Comes before Bind, which copies the seed to the device.
+absl::Status Executor::PrepareDraws(const PreparedCall& call) {
+  return call.replay.draws > 0 ? draws().Prepare(*device_) : absl::OkStatus();
+}
+
+absl::Status Executor::RunReplay(const PreparedCall& call, const CallOptions& options) {
+  RETURN_IF_ERROR(executables().Run(call.replay.region, call.replay.inputs, call.outputs,
+                                    {&shapes_[call.function()], options.interrupt}));
+  draws().set_count(draws().count() + call.replay.draws);
+  ++stats_.replays;
+  return absl::OkStatus();
+}
+
+// A failed call waits too: the caller may then free its buffers, and the next call starts clean.
+absl::Status Executor::WaitAfter(const absl::Status& status) {
+  absl::Status deferred = device_->Wait();
+  if (status.ok()) return deferred;
+  if (deferred.ok() || deferred == status) return status;
+  return {status.code(), absl::StrCat(status.message(), "; also: ", deferred.message())};
+}
+
+absl::StatusOr<std::vector<Value>> Executor::Record(int index, Tensors inputs,
+                                                    const CallOptions& options, Loops loops) {
+  const Function& function = module_->functions()[index];
+  std::vector<Object> arguments(function.inputs.size());
+  for (int input = 0; input < inputs.size(); ++input) {
+    if (inputs[input].buffer) arguments[input] = recorder_.Argument(inputs[input], input);
+  }
+  recorder_.SetOptions({&shapes_[index], options.interrupt});
+  ASSIGN_OR_RETURN(
+      std::optional<std::vector<Object>> results,
+      Interpret(*module_, index, std::move(arguments), recorder_, loops, options.interrupt));
+  if (!results) {
+    // Only a call's last region writes its outputs, so the call can simply start again.
+    recorder_.Reset();
+    if (options.on_restart) options.on_restart();
+    return Record(index, inputs, options, Loops::kStepwise);
+  }
+  std::vector<Value> values;
+  for (Object& result : *results) {
+    auto* value = std::get_if<Value>(&result);
+    if (value == nullptr) {
+      return Invalid("output ", Quote(function.outputs[values.size()].name),
+                     ": expected a tensor, got ",
+                     std::holds_alternative<List>(result) ? "a list" : "nothing");
+    }
+    values.push_back(std::move(*value));
+  }
+  return values;
+}
+
+// The last region writes every output, even one that is an input or was computed earlier. Since
+// nothing runs after it, nothing can read a tied input once it has been replaced.
+absl::Status Executor::RecordAndRun(int index, Tensors inputs, Placer place,
+                                    const CallOptions& options) {
+  const absl::Cleanup reset = [&] { recorder_.Reset(); };
+  ASSIGN_OR_RETURN(std::vector<Value> values, Record(index, inputs, options, Loops::kUnrolled));
+  std::vector<TensorType> types = TypesOf(values);
+  RETURN_IF_ERROR(place(types));
+
+  std::vector<shapevm::Destination> stores;
+  for (size_t output = 0; output < values.size(); ++output) {
+    stores.push_back({std::move(values[output]), outputs_.targets()[output]});
+  }
+  RETURN_IF_ERROR(recorder_.Flush(stores));
+  draws().set_count(draws().count() + recorder_.draws_in_call());
+  if (std::optional<Replay>& replay = recorder_.replay()) {
+    const int64_t nodes = std::ssize(replay->region->nodes());
+    prepared_.Insert(absl::HashOf(signature_), {signature_, *std::move(replay), std::move(types)},
+                     nodes);
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace shapevm::vm

@@ -15,8 +15,8 @@ std::string Describe(const TensorType& type) {
   return absl::StrCat(LongName(type.dtype), ToString(type.shape));
 }
 
-absl::StatusOr<Tensor> InTiedInput(absl::Span<const Tensor> inputs, int index,
-                                   const Destination& destination, const TensorType& type) {
+absl::StatusOr<Tensor> InTiedInput(Tensors inputs, int index, const Destination& destination,
+                                   const TensorType& type) {
   if (index < 0 || index >= inputs.size() || inputs[index].buffer == nullptr) {
     return Invalid("it is tied to input ", index, ", which was not given");
   }
@@ -59,7 +59,7 @@ std::pair<uintptr_t, uintptr_t> AddressRange(const Tensor& tensor) {
 
 }  // namespace
 
-absl::Status Outputs::Place(const Function& function, absl::Span<const Tensor> inputs,
+absl::Status Outputs::Place(const Function& function, Tensors inputs,
                             absl::Span<const Destination> destinations,
                             absl::Span<const TensorType> types) {
   const Destination on_host;
@@ -75,7 +75,7 @@ absl::Status Outputs::Place(const Function& function, absl::Span<const Tensor> i
   return CheckOverlap(function, inputs, destinations);
 }
 
-absl::Status Outputs::PlaceOne(absl::Span<const Tensor> inputs, const Destination& destination,
+absl::Status Outputs::PlaceOne(Tensors inputs, const Destination& destination,
                                const TensorType& type) {
   if (destination.type && *destination.type != type) {
     return Invalid("the caller expected ", Describe(*destination.type), ", but it is ",
@@ -112,7 +112,7 @@ absl::Status Outputs::PlaceOne(absl::Span<const Tensor> inputs, const Destinatio
 }
 
 // One sweep in order of address, since a decoder has a hundred inputs and as many outputs.
-absl::Status Outputs::CheckOverlap(const Function& function, absl::Span<const Tensor> inputs,
+absl::Status Outputs::CheckOverlap(const Function& function, Tensors inputs,
                                    absl::Span<const Destination> destinations) {
   const auto add = [&](const Tensor& tensor, bool is_output, int index) {
     if (tensor.buffer == nullptr || tensor.count() == 0) return;
@@ -125,7 +125,12 @@ absl::Status Outputs::CheckOverlap(const Function& function, absl::Span<const Te
     if (destination.buffer || destination.tied_input) add(results_[index], true, index);
   }
   if (extents_.empty()) return absl::OkStatus();
+  const uintptr_t lowest = std::ranges::min(extents_, {}, &Extent::begin).begin;
+  const uintptr_t highest = std::ranges::max(extents_, {}, &Extent::end).end;
   for (int index = 0; index < inputs.size(); ++index) add(inputs[index], false, index);
+  // Weights that come as inputs mostly lie apart from the outputs, and then need no sorting.
+  std::erase_if(extents_,
+                [&](const Extent& at) { return at.end <= lowest || at.begin >= highest; });
   std::ranges::sort(extents_, {}, [](const Extent& extent) {
     return std::tuple(extent.begin, extent.is_output, extent.index);
   });

@@ -19,12 +19,12 @@ class Outputs {
 
   // Checks the destinations against the outputs' types, the inputs and each other, and allocates
   // what is missing. It writes to none of them.
-  absl::Status Place(const Function& function, absl::Span<const Tensor> inputs,
+  absl::Status Place(const Function& function, Tensors inputs,
                      absl::Span<const Destination> destinations,
                      absl::Span<const TensorType> types);
 
   // Where the device is to write each output.
-  absl::Span<const Tensor> targets() const { return targets_; }
+  Tensors targets() const { return targets_; }
 
   // Whether every target is memory that the caller gave.
   bool in_place() const { return in_place_; }
@@ -47,9 +47,8 @@ class Outputs {
     int index;
   };
 
-  absl::Status PlaceOne(absl::Span<const Tensor> inputs, const Destination& destination,
-                        const TensorType& type);
-  absl::Status CheckOverlap(const Function& function, absl::Span<const Tensor> inputs,
+  absl::Status PlaceOne(Tensors inputs, const Destination& destination, const TensorType& type);
+  absl::Status CheckOverlap(const Function& function, Tensors inputs,
                             absl::Span<const Destination> destinations);
   absl::StatusOr<bool> DeviceHasOwnMemory();
 

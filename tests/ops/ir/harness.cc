@@ -13,6 +13,7 @@
 #include "ops/cpu/evaluate.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/ir/host_tensor.h"
+#include "tests/ops/support/make_executable.h"
 
 namespace shapevm {
 namespace {
@@ -115,12 +116,19 @@ class WatchedDevice : public Device {
     return cpu_->Allocate(dtype, shape);
   }
 
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    ExpectInvariants(*region);
-    regions.push_back(region);
-    RETURN_IF_ERROR(cpu_->Run(region, inputs, outputs));
-    return cpu_->Wait();
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors first_inputs, Tensors first_outputs,
+                                                      Shapes shapes) override {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Executable> cpu,
+                     cpu_->Prepare(region, first_inputs, first_outputs, shapes));
+    const auto run = [this, region, cpu](Tensors inputs, Tensors outputs,
+                                         const Interrupt& interrupt) -> absl::Status {
+      ExpectInvariants(*region);
+      regions.push_back(region);
+      RETURN_IF_ERROR(cpu->Run(inputs, outputs, interrupt));
+      return cpu_->Wait();
+    };
+    return MakeExecutable(*region, run);
   }
 
   std::vector<std::shared_ptr<const Region>> regions;

@@ -160,11 +160,14 @@ TEST_F(RecorderTest, OneRegionReplaysOnNewInputs) {
   const Replay replay = recorder().replay().value();
   EXPECT_THAT(replay.outputs, ElementsAre(1));
   ASSERT_EQ(replay.inputs.size(), 2);
-  EXPECT_EQ(std::get<int>(replay.inputs[1]), 1);
+  ASSERT_EQ(replay.variables.size(), 1);
+  EXPECT_EQ(replay.variables[0].input, 1);
+  EXPECT_EQ(replay.variables[0].argument, 1);
+  EXPECT_EQ(replay.inputs[1].buffer, nullptr);
   Tensor ones = ParseTensor("f32[] 1");
   ones.view = {{65}, {0}};
-  const Tensor& constant = std::get<Tensor>(replay.inputs[0]);
-  ASSERT_TRUE(device().Run(replay.region, {constant, ones}, {results[1]}).ok());
+  const Tensor& constant = replay.inputs[0];
+  ASSERT_TRUE(recorder().executables().Run(replay.region, {constant, ones}, {results[1]}).ok());
   EXPECT_EQ(FormatTensor(results[1]), "f32[] 2015");
 }
 

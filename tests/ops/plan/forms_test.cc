@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "absl/strings/str_join.h"
-#include "ops/cuda/plan_cache.h"
+#include "ops/cuda/executable.h"
 #include "ops/ir/host_tensor.h"
 #include "tests/cache/temporary_folder.h"
 #include "tests/emulator/control.h"
@@ -116,7 +116,7 @@ TEST_F(Forms, AHotShapeBecomesExactInTheBackground) {
   {
     vm::Executor executor = Start();
     ExpectSum(executor, 2, 400);
-    for (int run = 1; run < PlanCache::kHotRuns; ++run) ExpectSum(executor, 2, 404);
+    for (int run = 1; run < kHotRuns; ++run) ExpectSum(executor, 2, 404);
     EXPECT_EQ(Stats(executor).kernels_compiled_in_background, 0);
     for (int run = 0; run < 6000 && Stats(executor).kernels_compiled_in_background == 0; ++run) {
       ExpectSum(executor, 2, 404);
@@ -137,10 +137,36 @@ TEST_F(Forms, ALoopThatSlicesAtItsCounterCompilesTwoKernels) {
   EXPECT_EQ(Stats(executor).kernels_compiled, 2);
 }
 
+TEST_F(Forms, EachLayoutAndTieHasAnExecutableOfItsOwn) {
+  vm::Executor executor =
+      Start(KernelForm::kGeneral, "func f(x) -> (y) { y = flip(x)\n return y }");
+  Device& device = executor.device();
+  const std::vector<int32_t> numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8};
+  const std::tuple<View, bool, std::vector<int32_t>> cases[] = {
+      {{{4}, {1}, 0}, false, {3, 2, 1, 0}}, {{{4}, {1}, 4}, false, {7, 6, 5, 4}},
+      {{{4}, {1}, 1}, false, {4, 3, 2, 1}}, {{{4}, {2}, 0}, false, {6, 4, 2, 0}},
+      {{{4}, {1}, 0}, true, {3, 2, 1, 0}},  {{{4}, {1}, 4}, true, {7, 6, 5, 4}}};
+  for (int pass = 0; pass < 2; ++pass) {
+    for (const auto& [view, tied, expected] : cases) {
+      ASSERT_TRUE(device.BeginCall(std::nullopt).ok());
+      Tensor x = device.Import(MakeHostTensor(DType::kI32, {9}, AsBytes<int32_t>(numbers))).value();
+      ASSERT_TRUE(device.EndCall().ok());
+      x.view = view;
+      vm::Destination destination{.on_device = true};
+      if (tied) destination.tied_input = 0;
+      const Tensor y = executor.Call(0, {x}, {destination}).value()[0];
+      std::vector<int32_t> result(4);
+      ASSERT_TRUE(device.Read(y, result.data()).ok());
+      EXPECT_EQ(result, expected) << ToString(view.strides) << view.offset << tied;
+    }
+  }
+  EXPECT_EQ(executor.stats().replays, 11);
+}
+
 TEST_F(Forms, OldPlansGoWithTheirGraphs) {
   if (!emulator::IsEmulated()) GTEST_SKIP() << "only the emulator counts handles";
   vm::Executor executor = Start(KernelForm::kGeneral);
-  constexpr int64_t kShapes = PlanCache::kMaxPlans + 50;
+  constexpr int64_t kShapes = ExecutableCache::kMaxExecutables + 50;
   const int64_t before = emulator::CountCalls("cuGraphExecDestroy");
   for (int64_t rows = 2; rows < 2 + kShapes; ++rows) {
     for (int run = 0; run < 2; ++run) EXPECT_EQ(Call(executor, /*function=*/2, rows, 4), 0);

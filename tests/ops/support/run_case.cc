@@ -138,7 +138,7 @@ absl::StatusOr<std::vector<Tensor>> Runner::RunInCall() {
     results.push_back(Within(result, view));
   }
 
-  RETURN_IF_ERROR(device_.Run(case_.region, inputs, outputs));
+  RETURN_IF_ERROR(executables_.Run(case_.region, inputs, outputs, {&shapes_}));
   for (size_t i = 0; i < results.size(); ++i) {
     RETURN_IF_ERROR(device_.Read(wholes[i], results[i].buffer->data));
     if (!MarginsAreIntact(results[i], poison)) return Invalid("a write strayed outside output ", i);

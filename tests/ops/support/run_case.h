@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "ops/ir/device.h"
+#include "ops/ir/executable_cache.h"
 #include "tests/ops/support/bounds.h"
 #include "tests/ops/support/region_builder.h"
 
@@ -19,7 +19,8 @@ Case WithInputs(Case test_case);
 // starts out poisoned, between margins that must stay so.
 class Runner {
  public:
-  Runner(Device& device, const Case& test_case) : device_(device), case_(WithInputs(test_case)) {}
+  Runner(Device& device, const Case& test_case)
+      : device_(device), executables_(device), case_(WithInputs(test_case)) {}
 
   // One whole call. The outputs are on the host.
   absl::StatusOr<std::vector<Tensor>> Run();
@@ -28,6 +29,8 @@ class Runner {
   absl::StatusOr<std::vector<Tensor>> RunInCall();
 
   Device& device_;
+  ExecutableCache executables_;
+  Shapes shapes_ = Shapes::kFixed;
   Case case_;
   int runs_ = 0;
   std::vector<Tensor> held_;  // The memory of the runs so far.

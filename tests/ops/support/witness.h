@@ -4,7 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/status.h"
 #include "ops/cpu/device.h"
+#include "tests/ops/support/make_executable.h"
 #include "tests/ops/support/region_builder.h"
 
 namespace shapevm::test {
@@ -25,10 +27,17 @@ class Witness final : public Device {
   absl::Status Read(const Tensor& tensor, void* to) override {
     return computes_ ? cpu_->Read(tensor, to) : absl::OkStatus();
   }
-  absl::Status Run(const std::shared_ptr<const Region>& region, absl::Span<const Tensor> inputs,
-                   absl::Span<const Tensor> outputs) override {
-    cases_.push_back({region, {inputs.begin(), inputs.end()}});
-    return computes_ ? cpu_->Run(region, inputs, outputs) : absl::OkStatus();
+  absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
+                                                      Tensors first_inputs, Tensors first_outputs,
+                                                      Shapes shapes) override {
+    ASSIGN_OR_RETURN(const std::shared_ptr<Executable> cpu,
+                     cpu_->Prepare(region, first_inputs, first_outputs, shapes));
+    const auto run = [this, region, cpu](Tensors inputs, Tensors outputs,
+                                         const Interrupt& interrupt) -> absl::Status {
+      cases_.push_back({region, {inputs.begin(), inputs.end()}});
+      return computes_ ? cpu->Run(inputs, outputs, interrupt) : absl::OkStatus();
+    };
+    return MakeExecutable(*region, run);
   }
   DeviceStats Stats() const override { return cpu_->Stats(); }
 

@@ -1,0 +1,37 @@
+// A call that was one region, kept so that the next like it needs no interpreting.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ops/ir/recorder.h"
+#include "vm/execution/call.h"
+
+namespace shapevm::vm {
+
+// The function, and each input's type and shape or its absence.
+using Signature = std::vector<int64_t>;
+void Sign(int function, Tensors inputs, Signature& signature);
+
+struct PreparedCall {
+  // What one executor keeps. So many nodes, in all regions together, take about 70 MB.
+  static constexpr int64_t kMaxKept = 1024;
+  static constexpr int64_t kMaxKeptNodes = 1 << 18;
+
+  Signature signature;
+  Replay replay;
+  std::vector<TensorType> output_types;
+  std::vector<Tensor> outputs;  // The region's, as of the latest Bind.
+
+  int function() const { return static_cast<int>(signature[0]); }
+
+  // Imports the variables, and holds them and the targets until LetGo. `targets` are on the device,
+  // one per output. Returns whether the device reads every variable where it lies, with no copy.
+  absl::StatusOr<bool> Bind(Device& device, Tensors arguments, const Draws& draws, Tensors targets);
+
+  // It stays bound to the tensors, but no longer keeps them alive.
+  void LetGo();
+};
+
+}  // namespace shapevm::vm
