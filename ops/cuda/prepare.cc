@@ -140,7 +140,7 @@ class Loader {
 
   Workspace& workspace_;
   Runtime& runtime_;
-
+  Planning planning_;
   const Stage& main_;
   Tensors inputs_;
   std::vector<std::shared_ptr<const jit::Kernel>> kernels_;  // The main plan's, then the folds'.
