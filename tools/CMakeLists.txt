@@ -14,7 +14,7 @@ add_executable(vmrun
 target_link_libraries(vmrun PRIVATE shapevm_arrays Eigen3::Eigen)
 
 add_executable(vmc
-  vmc/bundle.cc vmc/call.cc vmc/json.cc vmc/main.cc vmc/plan.cc vmc/progress.cc vmc/sweep.cc)
+  vmc/bundle.cc vmc/call.cc vmc/json.cc vmc/main.cc vmc/plan.cc vmc/sweep.cc)
 target_compile_options(vmc PRIVATE -O0)
 target_link_libraries(vmc PRIVATE shapevm_c_common shapevm_tools)
 

@@ -1,7 +1,7 @@
 #include "tools/model_flags.h"
 
 #include <algorithm>
-#include <vector>
+#include <map>
 
 #include "absl/strings/str_split.h"
 #include "base/status.h"
@@ -10,30 +10,14 @@
 namespace shapevm::tools {
 namespace {
 
-absl::Status ParsePrecision(const std::string& text, svm_precision& precision) {
-  if (text == "exact") {
-    precision = SVM_PRECISION_EXACT;
-  } else if (text == "tf32") {
-    precision = SVM_PRECISION_TF32;
-  } else if (text == "f16") {
-    precision = SVM_PRECISION_F16;
-  } else {
-    return Invalid("expected exact, tf32 or f16");
-  }
-  return absl::OkStatus();
-}
-
-absl::Status ParseForms(const std::string& text, svm_forms& forms) {
-  if (text == "auto") {
-    forms = SVM_FORMS_AUTO;
-  } else if (text == "exact") {
-    forms = SVM_FORMS_EXACT;
-  } else if (text == "general") {
-    forms = SVM_FORMS_GENERAL;
-  } else {
-    return Invalid("expected auto, exact or general");
-  }
-  return absl::OkStatus();
+template <typename Value>
+CommandLine::Handler StoreChoice(Value* value, const std::map<std::string, Value>& choices,
+                                 const char* expected) {
+  return [=](const std::string& word) {
+    if (!choices.contains(word)) return Invalid("expected ", expected);
+    *value = choices.at(word);
+    return absl::OkStatus();
+  };
 }
 
 absl::Status ParseGrid(const std::string& text, absl::Span<int64_t> grid) {
@@ -45,8 +29,8 @@ absl::Status ParseGrid(const std::string& text, absl::Span<int64_t> grid) {
 
 absl::Status ParseSharedBytes(const std::string& text, int64_t& bytes) {
   RETURN_IF_ERROR(StoreBytes(&bytes, /*minimum=*/0)(text));
-  bytes =
-      std::max<int64_t>(bytes, 1);  // Zero would mean no limit, and one byte is as good as none.
+  // Zero would mean no limit, and one byte is as good as none.
+  bytes = std::max<int64_t>(bytes, 1);
   return absl::OkStatus();
 }
 
@@ -61,12 +45,19 @@ void AddModelFlags(CommandLine& command_line, ModelFlags& flags) {
       [&flags](const std::string& text) { return AddShapeFlag(text, flags.shapes); });
   command_line.AddRepeated("--tie", "OUTPUT=INPUT", "Update an input in place on the device",
                            AppendAssignment(&flags.ties, "OUTPUT=INPUT"));
-  command_line.Add(
-      "--precision", "MODE", "exact (default), or tf32 or f16 to run f32 models on tensor cores",
-      [&flags](const std::string& text) { return ParsePrecision(text, flags.options.precision); });
+  command_line.Add("--precision", "MODE",
+                   "exact (default), or tf32 or f16 to run f32 models on tensor cores",
+                   StoreChoice(&flags.options.precision,
+                               {{"exact", SVM_PRECISION_EXACT},
+                                {"tf32", SVM_PRECISION_TF32},
+                                {"f16", SVM_PRECISION_F16}},
+                               "exact, tf32 or f16"));
   command_line.Add(
       "--forms", "MODE", "auto (default), or exact or general kernels throughout",
-      [&flags](const std::string& text) { return ParseForms(text, flags.options.forms); });
+      StoreChoice(
+          &flags.options.forms,
+          {{"auto", SVM_FORMS_AUTO}, {"exact", SVM_FORMS_EXACT}, {"general", SVM_FORMS_GENERAL}},
+          "auto, exact or general"));
   command_line.Add("--max-grid", "X,Y,Z", "Lower the device's limit on blocks per grid",
                    [&flags](const std::string& text) {
                      return ParseGrid(text, absl::MakeSpan(flags.options.max_grid));

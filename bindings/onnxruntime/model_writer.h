@@ -16,7 +16,7 @@ struct Fragment {
 };
 
 struct ImportedFragment {
-  std::unique_ptr<const std::string> model;  // The module's weights lie here, or in mapped files.
+  std::unique_ptr<const std::string> model;  // The module borrows its weights from this.
   svm::Module module;
 };
 

@@ -16,7 +16,7 @@ namespace shapevm::jit {
 // Immutable.
 class Bundle {
  public:
-  // Maps the file and checks all of it. Errors name the path.
+  // Reads the file and checks all of it. Errors name the path.
   static absl::StatusOr<std::shared_ptr<const Bundle>> Open(const std::string& path);
 
   // The same for bytes that are at hand.

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -121,11 +120,9 @@ class Program {
 
   // On a line of its own, or empty.
   std::string Log() const {
-    size_t size = 0;
-    if (nvrtc_.GetProgramLogSize(program_, &size) != NVRTC_SUCCESS || size <= 1) return "";
-    std::string log(size, '\0');
-    if (nvrtc_.GetProgramLog(program_, log.data()) != NVRTC_SUCCESS) return "";
-    return absl::StrCat("\n", absl::StripAsciiWhitespace(log.c_str()));
+    const auto log = Output("nvrtcGetProgramLog", nvrtc_.GetProgramLogSize, nvrtc_.GetProgramLog);
+    if (!log.ok() || log->size() <= 1) return "";
+    return absl::StrCat("\n", absl::StripAsciiWhitespace(log->c_str()));
   }
 
   const Nvrtc& nvrtc_;

@@ -12,7 +12,6 @@
 #include "base/lru.h"
 #include "base/parallel.h"
 #include "cache/environment.h"
-#include "jit/compile/compiler.h"
 #include "jit/compile/cubin_store.h"
 
 namespace shapevm::jit {

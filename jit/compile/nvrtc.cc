@@ -6,7 +6,6 @@
 
 #include <filesystem>
 #include <memory>
-#include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"

@@ -70,8 +70,7 @@
 #define SHAPEVM_OPTIONAL_DRIVER_FUNCTIONS(X) \
   X(FuncGetName, 12030)                      \
   X(GraphAddDependencies, 12030)             \
-  X(TensorMapEncodeTiled, 12000)             \
-  X(TensorMapEncodeIm2col, 12000)
+  X(TensorMapEncodeTiled, 12000)
 
 namespace shapevm::jit {
 

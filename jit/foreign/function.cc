@@ -1,6 +1,5 @@
 #include "jit/foreign/function.h"
 
-#include <algorithm>
 #include <array>
 #include <string>
 

@@ -1,6 +1,5 @@
 #include "jit/foreign/includes.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <initializer_list>
 #include <map>

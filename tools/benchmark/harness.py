@@ -24,11 +24,12 @@ class Run:
 
 
 def run_vmrun(
-    vmrun: Path, model: Path, inputs: Mapping[str, torch.Tensor], flags: Sequence[str]
+    vmrun: Path, model: bytes, inputs: Mapping[str, torch.Tensor], flags: Sequence[str]
 ) -> Run:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = [str(vmrun), str(model), "--device", "cuda", *flags]
+        (folder / "model").write_bytes(model)
+        command = [str(vmrun), str(folder / "model"), "--device", "cuda", *flags]
         command += ["-o", str(folder / "out"), "--stats", str(folder / "stats.json")]
         for number, (key, tensor) in enumerate(inputs.items()):
             np.save(folder / f"{number}.npy", tensor.contiguous().cpu().numpy())

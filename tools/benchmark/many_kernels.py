@@ -56,16 +56,11 @@ def write_module(path: Path, count: int, body: Callable[[int], str]) -> Path:
     return path
 
 
-def random_inputs() -> tuple[Array, Array]:
-    a, b = np.random.default_rng(0).uniform(-2, 2, (2, *SHAPE)).astype(np.float32)
-    return a, b
-
-
 def call_each(
     model: shapevm.Model, names: list[str], expected: Callable[[int, Array, Array], Array]
 ) -> Figures:
     """Every result must equal NumPy's to the bit."""
-    a, b = random_inputs()
+    a, b = np.random.default_rng(0).uniform(-2, 2, (2, *SHAPE)).astype(np.float32)
     inputs = [model.upload(a), model.upload(b)]
     start = time.perf_counter()
     for number, name in enumerate(names):

@@ -5,12 +5,12 @@ import argparse
 import json
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
-from harness import DEFAULT_VMRUN, Run, device_us, run_vmrun
+from harness import DEFAULT_VMRUN, device_us, run_vmrun
 from operator_cases import CASES, Case, Inputs
 
 TOLERANCES = {torch.float16: 2e-3, torch.float32: 2e-5}
@@ -36,21 +36,10 @@ def is_right(case: Case, inputs: Inputs, outputs: dict[str, torch.Tensor]) -> bo
     return True
 
 
-def run_ours(case: Case, inputs: Inputs, vmrun: Path, flags: Sequence[str]) -> Run:
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder) / "case.svm"
-        model.write_text(assembly(case, inputs))
-        return run_vmrun(vmrun, model, inputs, ["--repeat", "100", *flags])
-
-
 def time_peers(case: Case, inputs: Inputs, peers: Sequence[str]) -> dict[str, float]:
     torch.compiler.reset()
     functions = {"eager": case.peer, "compile": torch.compile(case.peer, dynamic=False)}
-
-    def time_one(peer: str) -> float:
-        return device_us(lambda: functions[peer](*inputs.values()))
-
-    return {peer: time_one(peer) for peer in peers}
+    return {peer: device_us(partial(functions[peer], *inputs.values())) for peer in peers}
 
 
 def main() -> int:
@@ -74,7 +63,8 @@ def main() -> int:
             continue
         torch.manual_seed(0)
         inputs = case.inputs()
-        run = run_ours(case, inputs, options.vmrun, options.flags)
+        model = assembly(case, inputs).encode()
+        run = run_vmrun(options.vmrun, model, inputs, ["--repeat", "100", *options.flags])
         right = is_right(case, inputs, run.outputs)
         wrong += not right
         times = {"shapevm": run.stats["device_us"], **time_peers(case, inputs, options.peer)}

@@ -2,12 +2,9 @@
 """Checks and times MatMulNBits beside a plain matmul of the same size. Needs PyTorch with CUDA."""
 
 import argparse
-import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import onnx
 import torch
 from harness import DEFAULT_VMRUN, run_vmrun
 from onnx import helper, numpy_helper
@@ -57,17 +54,15 @@ def time_one(sizes: Sequence[int], dtype: torch.dtype, is_packed: bool, vmrun: P
         [numpy_helper.from_array(value.cpu().numpy(), name) for name, value in constants.items()],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "rotation.onnx"
-        onnx.save(helper.make_model(graph, opset_imports=opsets), path)
-        run = run_vmrun(vmrun, path, inputs, ["--repeat", "200"])
+    model = helper.make_model(graph, opset_imports=opsets)
+    run = run_vmrun(vmrun, model.SerializeToString(), inputs, ["--repeat", "200"])
     tolerance = 2e-3 if dtype == torch.float16 else 2e-5
     for name, want in expected.items():
         torch.testing.assert_close(run.outputs[name].double(), want, rtol=tolerance, atol=tolerance)
     return run.stats["device_us"] / count
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[1, 8, 16, 64, 2048])
     parser.add_argument("--columns", type=int, default=14336)
@@ -85,8 +80,7 @@ def main() -> int:
         plain, packed = (time_one(sizes, dtype, each, options.vmrun) for each in (False, True))
         name = "x".join(map(str, sizes))
         print(f"| {name} | {plain:.1f} | {packed:.1f} | {packed / plain:.2f} |", flush=True)
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -76,7 +76,7 @@ absl::Status Validate(const CompileFlags& flags) {
 
 // Writes each launch's source to SHAPEVM_DUMP_DIR, if that is set.
 absl::Status DumpSources(absl::Span<const PlannedLaunch> launches) {
-  const std::string folder = cache::OptionOrEnvironment("", "SHAPEVM_DUMP_DIR");
+  const std::string folder = cache::Environment("SHAPEVM_DUMP_DIR");
   if (folder.empty()) return absl::OkStatus();
   std::error_code ignored;  // The write reports it.
   std::filesystem::create_directories(folder, ignored);

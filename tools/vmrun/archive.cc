@@ -5,8 +5,6 @@
 #include "base/download.h"
 #include "base/status.h"
 #include "tools/vmrun/npy.h"
-#include "tools/vmrun/npz.h"
-#include "tools/vmrun/safetensors.h"
 
 namespace shapevm::tools {
 namespace {

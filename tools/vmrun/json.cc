@@ -39,16 +39,14 @@ std::string StatsJson(const svm_device_info& device, const svm_stats& stats, dou
   return Dump(json, 2);
 }
 
-std::string TraceJson(absl::Span<const Event> events) {
-  std::vector<Event> sorted(events.begin(), events.end());
-  std::stable_sort(sorted.begin(), sorted.end(),
-                   [](const Event& a, const Event& b) { return a.start_us < b.start_us; });
+std::string TraceJson(std::vector<Event> events) {
+  std::ranges::stable_sort(events, {}, &Event::start_us);
 
   // Kernels have track 1. Compiles overlap, so each takes the first later track that is free.
   constexpr size_t kKernelTrack = 1;
   Json list = Json::array({NameTrack(kKernelTrack, "kernels")});
   std::vector<double> busy_until;
-  for (const Event& event : sorted) {
+  for (const Event& event : events) {
     Json entry = {
         {"ph", "X"},           {"name", event.name},   {"cat", "kernel"},         {"pid", 1},
         {"tid", kKernelTrack}, {"ts", event.start_us}, {"dur", event.duration_us}};

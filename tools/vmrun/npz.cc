@@ -1,5 +1,4 @@
-#include "tools/vmrun/npz.h"
-
+// Reads NumPy's .npz files, which are zip archives of .npy files.
 #include <zip.h>
 
 #include <memory>
@@ -9,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/status.h"
+#include "tools/vmrun/archive.h"
 #include "tools/vmrun/npy.h"
 
 namespace shapevm::tools {

@@ -63,8 +63,7 @@ std::string ProfileTable(absl::Span<const Event> events, int calls, const char* 
   std::vector<Row> rows;
   rows.reserve(by_kernel.size() + 1);
   for (const auto& [key, row] : by_kernel) rows.push_back(row);
-  std::sort(rows.begin(), rows.end(),
-            [](const Row& a, const Row& b) { return a.microseconds > b.microseconds; });
+  std::ranges::sort(rows, std::ranges::greater(), &Row::microseconds);
   rows.push_back(total);
 
   std::string table =

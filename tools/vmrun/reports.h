@@ -13,7 +13,7 @@ std::string StatsJson(const svm_device_info& device, const svm_stats& stats, dou
                       const std::optional<Timing>& timing);
 
 // In Chrome's trace event format.
-std::string TraceJson(absl::Span<const Event> events);
+std::string TraceJson(std::vector<Event> events);
 
 // A row for each kernel, slowest first, averaged over the calls that `events` cover.
 std::string ProfileTable(absl::Span<const Event> events, int calls, const char* device);

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/status.h"
+#include "tools/vmrun/inputs.h"
 
 namespace shapevm::tools {
 namespace {
@@ -52,9 +53,7 @@ absl::StatusOr<Runner::Arguments> Runner::Bind(Upload upload) {
     const bool tied = std::find(call_->ties.begin(), call_->ties.end(), i) != call_->ties.end();
     absl::StatusOr<TensorHandle> tensor =
         BindInput(*call_->inputs[i], tied || upload == Upload::kAllInputs);
-    if (!tensor.ok()) {
-      return Annotate(tensor.status(), absl::StrCat("input ", Quote(call_->input_names[i])));
-    }
+    RETURN_IF_ERROR(AnnotateInput(tensor.status(), call_->input_names[i]));
     input = arguments.owned.emplace_back(*std::move(tensor)).get();
   }
   for (const std::optional<size_t>& tie : call_->ties) {

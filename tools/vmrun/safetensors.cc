@@ -1,5 +1,4 @@
-#include "tools/vmrun/safetensors.h"
-
+// Reads safetensors files: the size of a JSON header, that header, and the tensors' bytes.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -10,6 +9,7 @@
 
 #include "base/status.h"
 #include "tools/command_line.h"
+#include "tools/vmrun/archive.h"
 
 namespace shapevm::tools {
 namespace {

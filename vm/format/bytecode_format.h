@@ -9,7 +9,7 @@
 
 namespace shapevm::vm::format {
 
-static_assert(std::endian::native == std::endian::little, "Constants are mapped as they are.");
+static_assert(std::endian::native == std::endian::little, "Constants are used as they are.");
 
 // As in PNG, the unusual bytes reveal a transfer in text mode.
 inline constexpr absl::string_view kMagic("\x89SVM\r\n\x1a\n", 8);
