@@ -7,7 +7,6 @@
 
 #include "base/status.h"
 #include "frontend/lower/importer.h"
-#include "frontend/lower/operators.h"
 
 namespace shapevm::onnx {
 namespace {

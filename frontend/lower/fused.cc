@@ -1,7 +1,5 @@
 // Lowers fused norms, activations and products back into their steps, which our own fusion joins.
 
-#include "frontend/lower/fused.h"
-
 #include <algorithm>
 #include <array>
 #include <string>
@@ -84,13 +82,13 @@ void EmbedAndNormalize(Lowering& node, Register positions,
   const Register lengths = mask == kNoRegister
                                ? node.Op("full", {node.SizeOf(ids, 0), node.Scalar(0)})
                                : CountOnes(node, mask);
-  node.outputs() = {node.outputs()[0], node.Op("cast", {lengths}, {{"to", DType::kI32}}), sum};
+  node.outputs() = {node.outputs()[0], node.Cast(lengths, DType::kI32), sum};
 }
 
 }  // namespace
 
 Register RowIndices(Lowering& node, Register indices, Register table) {
-  const Register wide = node.Op("cast", {indices}, {{"to", DType::kI64}});
+  const Register wide = node.Cast(indices, DType::kI64);
   const Register before_first = node.Op("sub", {wide, node.SizeOf(table, 0)});
   return node.Op("where", {node.Op("less", {wide, node.Scalar(0)}), before_first, wide});
 }

@@ -2,8 +2,7 @@
 
 #include <cstdint>
 
-#include "frontend/lower/fused.h"
-#include "frontend/lower/quantized.h"
+#include "frontend/lower/lowerings.h"
 
 namespace shapevm::onnx {
 namespace {
@@ -50,7 +49,7 @@ void FinishAttention(Lowering& node, const AttentionInputs& inputs) {
     if (inputs.past_key != kNoRegister) {
       keys = node.Op("add", {keys, node.SizeOf(inputs.past_key, 2)});
     }
-    if (mask != kNoRegister) mask = node.Op("cast", {mask}, {{"to", DType::kF32}});
+    if (mask != kNoRegister) mask = node.Cast(mask, DType::kF32);
     const Register batch = node.SizeOf(inputs.query, 0);
     mask = node.AddIfGiven(node.Op("padding_mask", {inputs.padding, batch, keys}, {{"fill", fill}}),
                            mask);
@@ -169,7 +168,7 @@ void LowerGroupQueryAttention(Lowering& node) {
         node.Op("div", {node.SizeOf(parts[0], -1), node.Op("reduce_sum", {heads})});
     parts = SplitProjections(node, parts[0], node.Op("mul", {heads, size}));
   }
-  const Register last = node.Op("cast", {node.Input(5)}, {{"to", DType::kI64}});
+  const Register last = node.Cast(node.Input(5), DType::kI64);
   const Register lengths = node.Op("add", {node.Reshape(last, node.Vector({-1})), node.Scalar(1)});
   const Register total = node.Input(6);
   const Register cos = node.Input(7);
@@ -207,7 +206,7 @@ void LowerOffsetRotaryEmbedding(Lowering& node) {
   const Register given = node.Input(1);
   const Register is_offset = node.Op("equal", {node.Op("size", {given}), node.Scalar(1)});
   const Register steps = node.Op("mul", {node.Op("range", {node.Scalar(0), node.SizeOf(x, -2)}),
-                                         node.Op("cast", {is_offset}, {{"to", DType::kI64}})});
+                                         node.Cast(is_offset, DType::kI64)});
   const Register cos = node.Input(2);
   node.Finish({x, cos, node.Input(3), RowIndices(node, node.Op("add", {given, steps}), cos)});
 }

@@ -5,6 +5,7 @@
 #include "frontend/lower/lowering.h"
 #include "frontend/lower/operators.h"
 #include "frontend/read/order.h"
+#include "ops/ir/host_tensor.h"
 #include "vm/format/shape_limits.h"
 
 namespace shapevm::onnx {
@@ -69,8 +70,7 @@ absl::StatusOr<Register> GraphImporter::Load(DType dtype, const Shape& shape,
 }
 
 absl::StatusOr<Register> GraphImporter::LoadIntegers(absl::Span<const int64_t> values) {
-  return Load(DType::kI64, {std::ssize(values)},
-              {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(int64_t)});
+  return Load(DType::kI64, {std::ssize(values)}, AsBytes(values));
 }
 
 // The values are scattered into zeros at run time, where the memory limit applies.

@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "frontend/lower/operators.h"
+#include "ops/ir/host_tensor.h"
 
 namespace shapevm::onnx {
 namespace {
@@ -36,11 +37,6 @@ absl::string_view Name(AttributeProto::Type type) {
       break;
   }
   return "another kind of value";
-}
-
-template <typename T>
-absl::string_view BytesOf(const T* values, size_t count) {
-  return {reinterpret_cast<const char*>(values), count * sizeof(T)};
 }
 
 // Trailing omitted operands are left off, so that the verifier sees a required one as missing.
@@ -187,7 +183,7 @@ std::string Lowering::Choice(absl::string_view name, std::initializer_list<Trans
 }
 
 Register Lowering::Scalar(int64_t value) {
-  return Check(graph_.Load(DType::kI64, {}, BytesOf(&value, 1)));
+  return Check(graph_.Load(DType::kI64, {}, AsBytes<int64_t>({value})));
 }
 
 Register Lowering::Vector(absl::Span<const int64_t> values) {
@@ -195,16 +191,15 @@ Register Lowering::Vector(absl::Span<const int64_t> values) {
 }
 
 Register Lowering::Boolean(bool value) {
-  return Check(graph_.Load(DType::kBool, {}, BytesOf(&value, 1)));
+  return Check(graph_.Load(DType::kBool, {}, AsBytes<bool>({value})));
 }
 
 Register Lowering::FloatScalar(float value) {
-  return Check(graph_.Load(DType::kF32, {}, BytesOf(&value, 1)));
+  return Check(graph_.Load(DType::kF32, {}, AsBytes<float>({value})));
 }
 
 Register Lowering::FloatVector(absl::Span<const float> values) {
-  return Check(
-      graph_.Load(DType::kF32, {std::ssize(values)}, BytesOf(values.data(), values.size())));
+  return Check(graph_.Load(DType::kF32, {std::ssize(values)}, AsBytes(values)));
 }
 
 Register Lowering::Load(const TensorProto& tensor) {
@@ -219,6 +214,8 @@ Register Lowering::Check(const absl::StatusOr<Register>& result) {
 Register Lowering::Op(absl::string_view op, Operands operands, std::vector<Attribute> attributes) {
   return code().CallOp(op, Trim(operands), std::move(attributes));
 }
+
+Register Lowering::Cast(Register x, DType to) { return Op("cast", {x}, {{"to", to}}); }
 
 Register Lowering::Reshape(Register x, Register shape) {
   return Op("reshape", {x, shape}, {{"literal_zero", 1}});

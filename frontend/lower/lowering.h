@@ -90,6 +90,7 @@ class Lowering {
 
   // Steps on the way to the outputs.
   Register Op(absl::string_view op, Operands operands, std::vector<Attribute> attributes = {});
+  Register Cast(Register x, DType to);
   Register Reshape(Register x, Register shape);  // A size of 0 means 0.
   Register AddIfGiven(Register x, Register addend);
   Register SizeOf(Register x, int64_t axis);  // A scalar, as is the next.

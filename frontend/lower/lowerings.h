@@ -5,7 +5,7 @@
 
 namespace shapevm::onnx {
 
-// lower_containers.cc
+// containers.cc
 void LowerConcatFromSequence(Lowering& node);
 void LowerOptional(Lowering& node);
 void LowerOptionalGetElement(Lowering& node);
@@ -13,18 +13,41 @@ void LowerSequenceConstruct(Lowering& node);
 void LowerSequenceEmpty(Lowering& node);
 void LowerSequenceInsert(Lowering& node);
 
-// lower_control.cc
+// control.cc
 void LowerIf(Lowering& node);
 void LowerLoop(Lowering& node);
 void LowerScan(Lowering& node);
 void LowerSequenceMap(Lowering& node);
 
-// lower_detection.cc
+// detection.cc
 void LowerGridSample(Lowering& node);
 void LowerNonMaxSuppression(Lowering& node);
 void LowerRoiAlign(Lowering& node);
 
-// lower_math.cc
+// fused.cc
+void LowerBiasGelu(Lowering& node);
+void LowerEmbedLayerNormalization(Lowering& node);
+void LowerFastGelu(Lowering& node);
+void LowerFusedConv(Lowering& node);
+void LowerFusedGemm(Lowering& node);
+void LowerFusedMatMul(Lowering& node);
+void LowerQEmbedLayerNormalization(Lowering& node);
+void LowerQuickGelu(Lowering& node);
+void LowerSimplifiedLayerNormalization(Lowering& node);
+void LowerSkipLayerNormalization(Lowering& node);
+void LowerSkipSimplifiedLayerNormalization(Lowering& node);
+// Indices of a table's rows, of which a negative one is out of range, as in ONNX Runtime's
+// operators.
+Register RowIndices(Lowering& node, Register indices, Register table);
+
+// fused_attention.cc
+void LowerGroupQueryAttention(Lowering& node);
+void LowerMultiHeadAttention(Lowering& node);
+void LowerOffsetRotaryEmbedding(Lowering& node);
+void LowerProjectedAttention(Lowering& node);
+void LowerQAttention(Lowering& node);
+
+// math.cc
 void LowerArgExtreme(Lowering& node);
 void LowerBitShift(Lowering& node);
 void LowerCast(Lowering& node);
@@ -36,7 +59,7 @@ void LowerRange(Lowering& node);
 void LowerReduction(Lowering& node);
 void LowerTopK(Lowering& node);
 
-// lower_movement.cc
+// movement.cc
 void LowerBlockShuffle(Lowering& node);
 void LowerCenterCropPad(Lowering& node);
 void LowerCompress(Lowering& node);
@@ -50,7 +73,7 @@ void LowerSplit(Lowering& node);
 void LowerTranspose(Lowering& node);
 void LowerWithAxes(Lowering& node);
 
-// lower_network.cc
+// network.cc
 void LowerAttention(Lowering& node);
 void LowerBatchNormalization(Lowering& node);
 void LowerCrossEntropy(Lowering& node);
@@ -60,28 +83,59 @@ void LowerMeanVarianceNormalization(Lowering& node);
 void LowerSoftmax(Lowering& node);
 void LowerStashed(Lowering& node);
 
-// lower_ngrams.cc
+// ngrams.cc
 void LowerTfIdfVectorizer(Lowering& node);
 
-// lower_random.cc
+// quantized.cc: ONNX's operators, then ONNX Runtime's.
+void LowerDequantize(Lowering& node);
+void LowerDequantizePacked(Lowering& node);
+void LowerPack(Lowering& node);
+void LowerQuantize(Lowering& node);
+void LowerUnpack(Lowering& node);
+
+void LowerDynamicQuantizeMatMul(Lowering& node);
+void LowerGatherBlockQuantized(Lowering& node);
+void LowerMatMulBnb4(Lowering& node);
+void LowerMatMulIntegerToFloat(Lowering& node);
+void LowerMatMulNBits(Lowering& node);
+void LowerQGemm(Lowering& node);
+void LowerQLinearAveragePool(Lowering& node);
+void LowerQLinearBinary(Lowering& node);
+void LowerQLinearConcat(Lowering& node);
+void LowerQLinearGlobalPool(Lowering& node);
+void LowerQLinearSoftmax(Lowering& node);
+void LowerQLinearUnary(Lowering& node);
+void LowerQLinearWhere(Lowering& node);
+
+// An 8-bit operand of a product. Its zero point may be omitted.
+struct Quantized {
+  Register levels;
+  Register scale;
+  Register zero_point;
+};
+
+// a @ b + bias, in the type of a's scale. The bias may be omitted.
+Register MultiplyQuantized(Lowering& node, const Quantized& a, const Quantized& b, Register bias);
+
+// random.cc
 void LowerBernoulli(Lowering& node);
 void LowerDropout(Lowering& node);
 void LowerMultinomial(Lowering& node);
 void LowerRandomNormal(Lowering& node);
 void LowerRandomUniform(Lowering& node);
 
-// lower_recurrent.cc
+// recurrent.cc
 void LowerCausalConv(Lowering& node);
 void LowerLinearAttention(Lowering& node);
 void LowerRecurrent(Lowering& node);
 
-// lower_signal.cc
+// signal.cc
 void LowerBlackmanWindow(Lowering& node);
 void LowerDft(Lowering& node);
 void LowerHammingWindow(Lowering& node);
 void LowerWithOutputType(Lowering& node);
 
-// lower_window.cc
+// window.cc
 void ForwardWindow(Lowering& node);  // The attributes that convolutions and pools share.
 void LowerConv(Lowering& node);
 void LowerMaxPool(Lowering& node);

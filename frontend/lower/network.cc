@@ -47,7 +47,7 @@ void LowerLayerNormalization(Lowering& node) {
   const DType statistics = node.Type("stash_type").value_or(DType::kF32);
   node.Finish();
   for (Register& output : absl::MakeSpan(node.outputs()).subspan(1)) {
-    output = node.Op("cast", {output}, {{"to", statistics}});
+    output = node.Cast(output, statistics);
   }
 }
 

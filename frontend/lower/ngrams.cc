@@ -30,8 +30,7 @@ Register CountGrams(Lowering& node, Register tokens, absl::Span<const int64_t> p
     const Register wanted = node.Op("gather", {grams, node.Scalar(place)}, {{"axis", 1}});
     matches = node.Op("and", {matches, node.Op("equal", {seen, wanted})});
   }
-  return node.Op("reduce_sum",
-                 {node.Op("cast", {matches}, {{"to", DType::kF32}}), node.Scalar(-2)});
+  return node.Op("reduce_sum", {node.Cast(matches, DType::kF32), node.Scalar(-2)});
 }
 
 // The counts of all the pool's n-grams, in its order. `starts` has where each length's begin.
@@ -75,7 +74,7 @@ void LowerTfIdfVectorizer(Lowering& node) {
   if (places->ints.empty() || std::ranges::max(places->ints) >= kMaxElements) {
     return node.Fail("ngram_indexes needs a place in the output for each n-gram");
   }
-  const Register tokens = node.Op("cast", {node.Input(0)}, {{"to", DType::kI64}});
+  const Register tokens = node.Cast(node.Input(0), DType::kI64);
   Register counts =
       CountPool(node, node.Op("unsqueeze", {tokens, node.Scalar(-1)}), pool->ints, starts->ints);
   const std::string mode = node.Choice("mode", {"TF", "IDF", "TFIDF"});

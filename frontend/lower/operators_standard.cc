@@ -1,4 +1,4 @@
-// The operators of ONNX's own domain, other than those of quantization.
+// The operators of ONNX's own domain.
 
 #include "frontend/lower/lowerings.h"
 #include "frontend/lower/operators.h"
@@ -223,10 +223,25 @@ constexpr Operator kStandardOperators[] = {
     {"Where", 9, "where"},
     {"Xor", 7, "xor"},
 };
+
+constexpr Operator kQuantizedOperators[] = {
+    {"ConvInteger", 10, "integer_conv", LowerConv, {{{"group", "groups"}}}},
+    {"DequantizeLinear", 10, "dequantize", LowerDequantize, {{"axis", {"block_size", "block"}}}},
+    {"DequantizePacked", 29, "dequantize_gguf", LowerDequantizePacked, {{"shape"}}},
+    {"DynamicQuantizeLinear", 11, "dynamic_quantize"},
+    {"MatMulInteger", 10, "integer_matmul"},
+    {"Pack", 29, "pack", LowerPack, {{"axis"}}},
+    {"QLinearConv", 10, "quantized_conv", LowerConv, {{{"group", "groups"}}}},
+    {"QLinearMatMul", 10, "quantized_matmul"},
+    {"QuantizeLinear", 10, "quantize", LowerQuantize,
+     {{"axis", {"block_size", "block"}, "saturate"}}},
+    {"Unpack", 29, "unpack", LowerUnpack, {{"axis"}}},
+};
 // clang-format on
 
 }  // namespace
 
 absl::Span<const Operator> StandardOperators() { return kStandardOperators; }
+absl::Span<const Operator> QuantizedOperators() { return kQuantizedOperators; }
 
 }  // namespace shapevm::onnx

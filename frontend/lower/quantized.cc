@@ -1,5 +1,4 @@
-#include "frontend/lower/quantized.h"
-
+// Lowers the quantization operators.
 #include <array>
 #include <cstdint>
 #include <string>
@@ -42,7 +41,7 @@ void QuantizeOutput(Lowering& node, int first, Register like) {
 
 // In f32: the sums would overflow a half, and the product of the scales could vanish in one.
 Register ScaleSums(Lowering& node, Register sums, Register a_scale, Register b_scale) {
-  const auto wide = [&](Register x) { return node.Op("cast", {x}, {{"to", DType::kF32}}); };
+  const auto wide = [&](Register x) { return node.Cast(x, DType::kF32); };
   const Register scale = node.Op("mul", {wide(a_scale), wide(b_scale)});
   return node.Op("cast_like", {node.Op("mul", {wide(sums), scale}), b_scale});
 }
@@ -54,7 +53,7 @@ Register UnpackLevels(Lowering& node, Register bytes, int64_t bits) {
 
 // A gather that gives zeros for an index out of range.
 Register GatherOrZero(Lowering& node, Register table, Register given, int64_t axis) {
-  const Register indices = node.Op("cast", {given}, {{"to", DType::kI64}});
+  const Register indices = node.Cast(given, DType::kI64);
   const Register size = node.SizeOf(table, axis);
   const Register is_inside =
       node.Op("and", {node.Op("less", {indices, size}),

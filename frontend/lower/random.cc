@@ -25,7 +25,7 @@ void FinishDistribution(Lowering& node, float first, float second) {
   const auto typed = [&](float number) {
     const Register scalar = node.FloatScalar(number);
     return is_like && !dtype ? node.Op("cast_like", {scalar, node.Input(0)})
-                             : node.Op("cast", {scalar}, {{"to", dtype.value_or(DType::kF32)}});
+                             : node.Cast(scalar, dtype.value_or(DType::kF32));
   };
   if (!is_like) node.Require("shape", kInts);
   const Register shape = is_like ? node.Op("shape", {node.Input(0)}) : node.Ints("shape");
@@ -37,13 +37,12 @@ void FinishDistribution(Lowering& node, float first, float second) {
 
 void LowerBernoulli(Lowering& node) {
   const Register x = node.Input(0);
-  const auto wide = [&](Register value) { return node.Op("cast", {value}, {{"to", DType::kF64}}); };
+  const auto wide = [&](Register value) { return node.Cast(value, DType::kF64); };
   ForwardSeed(node);
   node.Finish({node.Op("shape", {x}), wide(node.Scalar(0)), wide(node.Scalar(1))});
   const Register heads = node.Op("less", {node.outputs()[0], wide(x)});
   const std::optional<DType> dtype = node.Type("dtype");
-  node.outputs() = {dtype ? node.Op("cast", {heads}, {{"to", *dtype}})
-                          : node.Op("cast_like", {heads, x})};
+  node.outputs() = {dtype ? node.Cast(heads, *dtype) : node.Op("cast_like", {heads, x})};
 }
 
 void LowerDropout(Lowering& node) {
@@ -60,7 +59,7 @@ void LowerMultinomial(Lowering& node) {
   ForwardSeed(node);
   node.Finish({node.Input(0)});
   const DType dtype = node.Type("dtype").value_or(DType::kI32);
-  node.outputs()[0] = node.Op("cast", {node.outputs()[0]}, {{"to", dtype}});
+  node.outputs()[0] = node.Cast(node.outputs()[0], dtype);
 }
 
 void LowerRandomNormal(Lowering& node) {

@@ -49,8 +49,8 @@ void ForwardActivations(Lowering& node) {
 // state.
 void ClearStatesOfEmptySequences(Lowering& node, Register lengths) {
   const Shape by_entry = node.Int("layout", 0) ? Shape{-1, 1, 1} : Shape{-1, 1};
-  const Register has_steps = node.Op(
-      "reshape", {node.Op("cast", {lengths}, {{"to", DType::kBool}}), node.Vector(by_entry)});
+  const Register has_steps =
+      node.Op("reshape", {node.Cast(lengths, DType::kBool), node.Vector(by_entry)});
   for (Register& state : absl::MakeSpan(node.outputs()).subspan(1)) {
     state = node.Op("where", {has_steps, state, node.Op("cast_like", {node.Scalar(0), state})});
   }

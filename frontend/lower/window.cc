@@ -17,7 +17,7 @@ struct Bins {
 
 // `first` and `last` are each region's own pixels, as f32 [regions, 1, 1].
 Bins DivideRegions(Lowering& node, Register first, Register last, int64_t count, Register length) {
-  const auto to_f32 = [&](Register x) { return node.Op("cast", {x}, {{"to", DType::kF32}}); };
+  const auto to_f32 = [&](Register x) { return node.Cast(x, DType::kF32); };
   const auto count_to = [&](Register limit) {
     return to_f32(node.Op("range", {node.Scalar(0), limit}));
   };
@@ -72,7 +72,7 @@ void LowerMaxRoiPool(Lowering& node) {
   const AttributeProto* pooled = node.Require("pooled_shape", kInts);
   if (!pooled || pooled->ints.size() != 2) return node.Fail("pooled_shape needs two sizes");
   const Register x = node.Input(0);
-  const Register regions = node.Op("cast", {node.Input(1)}, {{"to", DType::kF32}});
+  const Register regions = node.Cast(node.Input(1), DType::kF32);
   const auto unsqueeze = [&](Register value, absl::Span<const int64_t> axes) {
     return node.Op("unsqueeze", {value, node.Vector(axes)});
   };
@@ -85,11 +85,9 @@ void LowerMaxRoiPool(Lowering& node) {
     const Register size = node.Op("add", {node.Op("abs", {at}), node.FloatScalar(0.5)});
     return unsqueeze(node.Op("mul", {node.Op("floor", {size}), node.Op("sign", {at})}), {1, 2});
   };
-  const auto length = [&](int64_t axis) {
-    return node.Op("gather", {node.Op("shape", {x}), node.Scalar(axis)});
-  };
-  const Bins rows = DivideRegions(node, corner(2), corner(4), pooled->ints[0], length(2));
-  const Bins columns = DivideRegions(node, corner(1), corner(3), pooled->ints[1], length(3));
+  const Bins rows = DivideRegions(node, corner(2), corner(4), pooled->ints[0], node.SizeOf(x, 2));
+  const Bins columns =
+      DivideRegions(node, corner(1), corner(3), pooled->ints[1], node.SizeOf(x, 3));
 
   const auto like_x = [&](float value) {
     return node.Op("cast_like", {node.FloatScalar(value), x});
@@ -102,8 +100,7 @@ void LowerMaxRoiPool(Lowering& node) {
     const Register maxima = node.Op("reduce_max", {masked, node.Scalar(-1)});
     return node.Op("where", {unsqueeze(bins.is_empty, {1}), like_x(0), maxima});
   };
-  const Register images =
-      node.Op("gather", {x, node.Op("cast", {column(0)}, {{"to", DType::kI64}})});
+  const Register images = node.Op("gather", {x, node.Cast(column(0), DType::kI64)});
   node.outputs() = {pool_last_axis(pool_last_axis(images, columns), rows)};
 }
 

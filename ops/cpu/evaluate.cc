@@ -9,21 +9,11 @@
 
 #include "absl/container/inlined_vector.h"
 #include "base/status.h"
-#include "ops/cpu/heap.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/cpu/primitives.h"
 
 namespace shapevm::cpu {
 namespace {
-
-// How many different elements a view can reach, at most.
-int64_t DistinctCount(const View& view) {
-  int64_t count = 1;
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    if (view.strides[axis] != 0) count *= view.shape[axis];
-  }
-  return count;
-}
 
 // The box of `shape` that lies `offset` elements into `tensor`.
 Tensor Box(Tensor tensor, const Shape& shape, int64_t offset) {
@@ -166,7 +156,7 @@ class Evaluator {
 
   const Tensor& Largest() const {
     return *std::max_element(operands_.begin(), operands_.end(), [](const auto& a, const auto& b) {
-      return DistinctCount(a.view) < DistinctCount(b.view);
+      return a.view.DistinctCount() < b.view.DistinctCount();
     });
   }
 
@@ -195,10 +185,6 @@ class Evaluator {
 };
 
 }  // namespace
-
-absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands) {
-  return Evaluate(node, operands, Heap(), nullptr);
-}
 
 absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands,
                                 const Heap& heap, const Tensor* destination) {

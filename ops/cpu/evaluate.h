@@ -3,20 +3,16 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "ops/cpu/heap.h"
 #include "ops/ir/region.h"
 #include "ops/ir/tensor.h"
 
 namespace shapevm::cpu {
 
-class Heap;
-
 // Takes any node but an Input or a composite, and host tensors of any view. The result may have any
 // view too, and may share an operand's buffer. Fails if memory runs out or an index is out of
-// range.
-absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands);
-
-// The same, with memory from `heap`. Given a contiguous `destination`, it fills and returns that.
+// range. Given a contiguous `destination`, it fills and returns that.
 absl::StatusOr<Tensor> Evaluate(const Node& node, absl::Span<const Tensor> operands,
-                                const Heap& heap, const Tensor* destination);
+                                const Heap& heap = Heap(), const Tensor* destination = nullptr);
 
 }  // namespace shapevm::cpu

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <memory>
 
-#include "base/status.h"
 #include "ops/cpu/elements.h"
 #include "ops/cpu/heap.h"
 #include "ops/cpu/walk.h"
@@ -34,18 +33,6 @@ void ConvertElements(const Tensor& from, const Tensor& to) {
   });
 }
 
-template <typename T>
-T ReadElement(const Tensor& tensor, int64_t position) {
-  int64_t offset = tensor.view.offset;
-  for (size_t axis = tensor.shape().size(); axis-- > 0;) {
-    offset += position % tensor.shape()[axis] * tensor.view.strides[axis];
-    position /= tensor.shape()[axis];
-  }
-  T value;
-  Load(tensor, {offset, 1}, 1, &value);
-  return value;
-}
-
 // A scalar that owns nothing and allocates nothing, for as long as `buffer` lives.
 Tensor ScalarIn(DType dtype, const Buffer& buffer) {
   return {dtype, {}, std::shared_ptr<const Buffer>(std::shared_ptr<void>(), &buffer)};
@@ -62,13 +49,6 @@ Tensor Borrow(DType dtype, const Shape& shape, void* data) {
   return {dtype, View::Contiguous(shape), std::make_shared<const Buffer>(buffer)};
 }
 
-absl::StatusOr<Tensor> Contiguous(const Tensor& tensor) {
-  if (tensor.view.IsContiguous()) return tensor;
-  ASSIGN_OR_RETURN(Tensor copy, Allocate(tensor.dtype, tensor.shape()));
-  Copy(tensor, copy);
-  return copy;
-}
-
 void Copy(const Tensor& from, const Tensor& to) {
   if (from.dtype == to.dtype) {
     WithBitsType(from.dtype, [&]<typename T>(T) { MoveElements<T>(from, to); });
@@ -81,17 +61,11 @@ void CopyOut(const Tensor& from, void* destination) {
   Copy(from, Borrow(from.dtype, from.shape(), destination));
 }
 
-double ReadDouble(const Tensor& tensor, int64_t position) {
-  return ReadElement<double>(tensor, position);
-}
-
-int64_t ReadInt64(const Tensor& tensor, int64_t position) {
-  return ReadElement<int64_t>(tensor, position);
-}
-
 float WidenHalf(DType half, uint16_t bits) {
   const Buffer buffer{reinterpret_cast<std::byte*>(&bits), sizeof(bits)};
-  return ReadElement<float>(ScalarIn(half, buffer), 0);
+  float value = 0;
+  Load(ScalarIn(half, buffer), {0, 1}, 1, &value);
+  return value;
 }
 
 uint16_t RoundToHalf(DType half, float value) {

@@ -14,19 +14,12 @@ absl::StatusOr<Tensor> Allocate(DType dtype, const Shape& shape);
 // A contiguous tensor over memory that the caller keeps alive.
 Tensor Borrow(DType dtype, const Shape& shape, void* data);
 
-// `tensor` if it is contiguous, or else a copy that is.
-absl::StatusOr<Tensor> Contiguous(const Tensor& tensor);
-
 // Copies between tensors of one shape that do not overlap. If their types differ, it converts as
 // ScalarOp::kCast does.
 void Copy(const Tensor& from, const Tensor& to);
 
 // Writes the elements in row-major order. `destination` is aligned to the element type.
 void CopyOut(const Tensor& from, void* destination);
-
-// The element at a row-major position, converted as ScalarOp::kCast does.
-double ReadDouble(const Tensor& tensor, int64_t position);
-int64_t ReadInt64(const Tensor& tensor, int64_t position);
 
 // Converts between f32 and the bits of an f16 or a bf16, as `half` says.
 float WidenHalf(DType half, uint16_t bits);

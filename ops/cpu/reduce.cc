@@ -21,17 +21,6 @@ View Slots(const View& totals, const Shape& shape, const Dims& axes) {
   return slots;
 }
 
-// The view whose offsets are row-major positions within `axes`.
-View Positions(const Shape& shape, const Dims& axes) {
-  View positions{shape, Dims(shape.size())};
-  int64_t stride = 1;
-  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
-    positions.strides[*axis] = stride;
-    stride *= shape[*axis];
-  }
-  return positions;
-}
-
 template <typename T>
 void Accumulate(const primitive::Reduce& reduce, const Tensor& x, const Tensor& totals) {
   const View slots = Slots(totals.view, x.shape(), reduce.axes);
@@ -67,7 +56,8 @@ void FindExtremes(const primitive::Reduce& reduce, const Tensor& x, const Tensor
   std::fill_n(Base<int64_t>(winners), winners.count(), kNone);
   const bool largest = reduce.combiner == Combiner::kArgMax;
   const View slots = Slots(extremes.view, x.shape(), reduce.axes);
-  const View positions = Positions(x.shape(), reduce.axes);
+  // Its offsets are row-major positions within the reduced axes.
+  const View positions = View::Dense(x.shape(), reduce.axes);
   ForEachRun({&x.view, &slots, &positions}, [&](const Run* runs, int64_t count) {
     Chunk<T> values;
     Load(x, runs[0], count, values.data());
@@ -102,7 +92,7 @@ absl::Status Reduce(const primitive::Reduce& reduce, const Tensor& x, const Tens
                     const Heap& heap) {
   const View dense = View::Dense(result.shape(), x.view.AxisOrder());
   ASSIGN_OR_RETURN(const Tensor totals, heap.Allocate(WideType(x.dtype), dense));
-  if (reduce.combiner == Combiner::kArgMin || reduce.combiner == Combiner::kArgMax) {
+  if (IsArg(reduce.combiner)) {
     ASSIGN_OR_RETURN(const Tensor winners, heap.Allocate(DType::kI64, dense));
     WithWideType(x.dtype, [&]<typename T>(T) { FindExtremes<T>(reduce, x, totals, winners); });
     Copy(winners, result);

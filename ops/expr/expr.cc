@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/hash.h"
 
 namespace shapevm {
@@ -247,45 +246,6 @@ std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots,
     }
   }
   return order;
-}
-
-std::vector<ExprId> ExprPool::Reach(absl::Span<const ExprId> roots) const {
-  return Reach(roots, [](ExprId) { return false; });
-}
-
-std::string ExprPool::ToString(ExprId id) const {
-  const Expr& expr = exprs_[id];
-  std::vector<std::string> parts;
-  parts.reserve(expr.operands.size() + 1);
-  for (const ExprId operand : expr.operands) parts.push_back(ToString(operand));
-  switch (expr.kind) {
-    case Kind::kConstant:
-      if (expr.type == DType::kI64) return absl::StrCat(expr.number);
-      return absl::StrCat(Name(expr.type), ":0x", absl::Hex(expr.number));
-    case Kind::kVariable:
-      return Name(static_cast<Variable>(expr.number));
-    case Kind::kSum:
-      for (size_t i = 0; i < parts.size(); ++i) {
-        if (expr.factors[i] != 1) absl::StrAppend(&parts[i], "*", expr.factors[i]);
-      }
-      if (expr.number != 0) parts.push_back(absl::StrCat(expr.number));
-      return absl::StrCat("(", absl::StrJoin(parts, " + "), ")");
-    case Kind::kQuotient:
-      return absl::StrCat(parts[0], "/", expr.number);
-    case Kind::kModulo:
-      return absl::StrCat(parts[0], "%", expr.number);
-    case Kind::kScalar:
-      return absl::StrCat(expr.op == ScalarOp::kCast ? Name(expr.type) : Name(expr.op), "(",
-                          absl::StrJoin(parts, ", "), ")");
-    case Kind::kLoad:
-      if (!AsConstant(expr.operands[1])) absl::StrAppend(&parts[0], " if ", parts[1]);
-      return absl::StrCat("b", expr.number, "[", parts[0], "]");
-    case Kind::kCheck:
-      return absl::StrCat("check(", parts[0], ", ", expr.number, ")");
-    case Kind::kAfter:
-      return absl::StrCat("after(", parts[1], ", ", parts[0], ")");
-  }
-  return {};
 }
 
 }  // namespace shapevm

@@ -130,14 +130,12 @@ class ExprPool {
   ExprId Substitute(ExprId root, const absl::flat_hash_map<Variable, ExprId>& replacements);
 
   // Everything that `roots` depend on, operands first, short of what `skip` accepts.
-  std::vector<ExprId> Reach(absl::Span<const ExprId> roots,
-                            absl::FunctionRef<bool(ExprId)> skip) const;
-  std::vector<ExprId> Reach(absl::Span<const ExprId> roots) const;
+  std::vector<ExprId> Reach(
+      absl::Span<const ExprId> roots,
+      absl::FunctionRef<bool(ExprId)> skip = [](ExprId) { return false; }) const;
 
   // How far an index moves when `variable` goes from 0 to `distance`, with all else at 0.
   int64_t Step(ExprId index, Variable variable, int64_t distance = 1) const;
-
-  std::string ToString(ExprId id) const;
 
  private:
   ExprId Intern(Expr&& expr);

@@ -85,9 +85,8 @@ class Folder {
     }
     const std::optional<View> view = IsView(node) ? ViewOf(nodes_[node.operands[0]]) : std::nullopt;
     if (!view) return std::nullopt;
-    const View& source = *view;
     const auto* restride = node.As<primitive::Restride>();
-    return restride != nullptr ? restride->Apply(source, node.shape) : source.Reshaped(node.shape);
+    return restride != nullptr ? restride->Apply(*view, node.shape) : view->Reshaped(node.shape);
   }
 
   // Folds what is computed behind a constant that the call reads. Views cost nothing, and stay.

@@ -126,7 +126,9 @@ class Scheduler {
     if (const auto* top_k = node.As<primitive::TopK>()) {
       return exprs.Coordinate(variable, source.shape[top_k->axis]);
     }
-    if (const auto* twin = node.As<primitive::Deinterleave>()) variable = Result(1 + twin->parity);
+    if (const auto* deinterleave = node.As<primitive::Deinterleave>()) {
+      variable = Result(1 + deinterleave->parity);
+    }
     const auto* reduce = node.As<primitive::Reduce>();
     if (reduce != nullptr && IsArg(reduce->combiner)) {
       return exprs.Coordinate(variable, source.count() / node.count());

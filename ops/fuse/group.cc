@@ -1,8 +1,5 @@
 #include "ops/fuse/group.h"
 
-#include <array>
-
-#include "absl/strings/str_cat.h"
 #include "base/overloaded.h"
 
 namespace shapevm {
@@ -59,23 +56,6 @@ Dims Group::Extents() const {
                         },
                     },
                     operation);
-}
-
-std::string Group::ToString() const {
-  constexpr std::array kNames = {"map", "reduce", "scan", "sort", "scatter", "matmul", "attention"};
-  std::string text = absl::StrCat(kNames[operation.index()], " ", shapevm::ToString(Extents()));
-  for (const ExprId operand : Operands()) absl::StrAppend(&text, "\n  ", exprs.ToString(operand));
-  for (const Store& store : stores) {
-    absl::StrAppend(&text, "\n  b", store.slot, "[", exprs.ToString(store.index),
-                    "] = ", exprs.ToString(store.value));
-  }
-  return text + "\n";
-}
-
-std::string Schedule::ToString() const {
-  std::string text;
-  for (const Group& group : groups) text += group.ToString();
-  return text;
 }
 
 Group CopyGroup(int from, int to, DType type, int64_t count) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <variant>
 #include <vector>
 
@@ -132,24 +131,16 @@ struct Group {
 
   // Every load among the operands and the stores.
   std::vector<ExprId> Loads() const;
-
-  std::string ToString() const;
 };
 
 // A region as groups that run one after another.
 struct Schedule {
   std::vector<Slot> slots;
   std::vector<Group> groups;
-
-  std::string ToString() const;
 };
 
 // The type in which a slot holds elements of `type`. A stored bool may be any byte.
 constexpr DType StoredType(DType type) { return type == DType::kBool ? DType::kU8 : type; }
-
-constexpr bool IsArg(Combiner combiner) {
-  return combiner == Combiner::kArgMin || combiner == Combiner::kArgMax;
-}
 
 // The group that copies `count` elements of a StoredType from one slot to another.
 Group CopyGroup(int from, int to, DType type, int64_t count);

@@ -3,15 +3,6 @@
 namespace shapevm {
 namespace {
 
-// The number of distinct elements, short of what a broadcast repeats.
-int64_t Extent(const View& view) {
-  int64_t count = 1;
-  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
-    if (view.strides[axis] != 0) count *= view.shape[axis];
-  }
-  return count;
-}
-
 View LayoutOf(const Node& node, const std::vector<View>& layouts, const Boundary& boundary) {
   if (const auto* input = node.As<primitive::Input>()) {
     return {node.shape, boundary.inputs[input->index].strides};
@@ -32,7 +23,7 @@ View LayoutOf(const Node& node, const std::vector<View>& layouts, const Boundary
   }
   if (node.Is<primitive::Elementwise, primitive::Concat>()) {
     for (const NodeId operand : node.operands) {
-      if (Extent(layouts[operand]) > Extent(*source)) source = &layouts[operand];
+      if (layouts[operand].DistinctCount() > source->DistinctCount()) source = &layouts[operand];
     }
   }
   return View::Dense(node.shape, source->AxisOrder());

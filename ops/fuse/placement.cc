@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "ops/fuse/coordinates.h"
 
 namespace shapevm {
@@ -13,10 +14,6 @@ constexpr int kMaxReductions = 8;
 
 // How many floating nodes may lie between a node and those at home that it reads.
 constexpr int kMaxDetour = 16;
-
-bool Contains(const Dims& axes, int64_t axis) {
-  return std::ranges::find(axes, axis) != axes.end();
-}
 
 class Placer {
  public:
@@ -129,7 +126,7 @@ class Placer {
     Dims across;
     Dims along_in_memory;
     for (const int64_t axis : source.AxisOrder()) {
-      (Contains(along, axis) ? along_in_memory : across).push_back(axis);
+      (absl::c_linear_search(along, axis) ? along_in_memory : across).push_back(axis);
     }
     if (reduce != nullptr && !IsArg(reduce->combiner)) along = along_in_memory;
 
@@ -188,7 +185,7 @@ class Placer {
     ExprIds along;
     Shape sizes;
     for (size_t axis = 0; axis < at.size(); ++axis) {
-      const bool reduced = Contains(reduce.axes, static_cast<int64_t>(axis));
+      const bool reduced = absl::c_linear_search(reduce.axes, static_cast<int64_t>(axis));
       if (exprs[at[axis]].Uses(reduced ? Variable::kRow : Variable::kColumn)) return false;
       if (!reduced) continue;
       along.push_back(at[axis]);

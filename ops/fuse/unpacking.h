@@ -12,10 +12,10 @@ namespace shapevm {
 // For each node, whether it is computed from constants alone, of which one has 8-bit integers.
 std::vector<bool> FindUnpacking(const Region& region, const Boundary& boundary);
 
-// The matmuls by such weights that have a kernel of their own.
-inline constexpr int kSkinnyGranularity = 8;
-constexpr bool IsSkinny(int64_t rows, int64_t inner) {
-  return rows <= 16 && inner % kSkinnyGranularity == 0;
+// The matmuls by such weights that the GEMV kernel takes.
+inline constexpr int kGemvGranularity = 8;
+constexpr bool IsGemv(int64_t rows, int64_t inner) {
+  return rows <= 16 && inner % kGemvGranularity == 0;
 }
 
 }  // namespace shapevm

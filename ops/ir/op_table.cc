@@ -180,14 +180,8 @@ absl::Status CheckOpCall(const Op& op, int operand_count, int result_count,
   return Annotate(status, op.name);
 }
 
-absl::Status CallOp(const Op& op, Recorder& recorder, absl::Span<const Object> operands,
+absl::Status CallOp(const Op& op, Recorder& recorder, absl::Span<Object> operands,
                     absl::Span<const Attribute> attributes, absl::Span<Object> results) {
-  absl::InlinedVector<Object, 4> copies(operands.begin(), operands.end());
-  return CallOpConsuming(op, recorder, absl::MakeSpan(copies), attributes, results);
-}
-
-absl::Status CallOpConsuming(const Op& op, Recorder& recorder, absl::Span<Object> operands,
-                             absl::Span<const Attribute> attributes, absl::Span<Object> results) {
   OpCall call(op, recorder, operands, attributes, results);
   op.rule(call);
   return Annotate(call.status(), op.name);

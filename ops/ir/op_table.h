@@ -75,13 +75,10 @@ absl::Status CheckOpCall(const Op& op, int operand_count, int result_count,
                          absl::Span<const Attribute> attributes);
 
 // Records a call that has passed CheckOpCall, and fills `results`. An operand that holds nothing
-// counts as left out. Errors name the op.
-absl::Status CallOp(const Op& op, Recorder& recorder, absl::Span<const Object> operands,
+// counts as left out. It may move from the operands, so that appending to a list need not copy it.
+// Errors name the op.
+absl::Status CallOp(const Op& op, Recorder& recorder, absl::Span<Object> operands,
                     absl::Span<const Attribute> attributes, absl::Span<Object> results);
-
-// CallOp that may move from the operands, so that appending to a list need not copy it.
-absl::Status CallOpConsuming(const Op& op, Recorder& recorder, absl::Span<Object> operands,
-                             absl::Span<const Attribute> attributes, absl::Span<Object> results);
 
 // The reference page's table of ops, in Markdown.
 std::string DescribeOps();

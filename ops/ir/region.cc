@@ -4,16 +4,11 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "base/hash.h"
 #include "base/overloaded.h"
 
 namespace shapevm {
 namespace {
-
-using absl::StrCat;
 
 size_t HashParameters(const Primitive& primitive) {
   using namespace primitive;  // NOLINT(google-build-using-namespace)
@@ -46,81 +41,6 @@ size_t HashParameters(const Primitive& primitive) {
       primitive);
 }
 
-// What a node's line says before its operands, and after them.
-struct Spelling {
-  std::string name;
-  std::string parameters;
-};
-
-std::string Abbreviate(absl::string_view bytes) {
-  constexpr size_t kShown = 32;
-  return StrCat(absl::BytesToHexString(bytes.substr(0, kShown)),
-                bytes.size() > kShown ? "..." : "");
-}
-
-struct Speller {
-  Spelling operator()(const primitive::Input& p) { return {"input", StrCat(" ", p.index)}; }
-  Spelling operator()(const primitive::Literal& p) {
-    return {"literal", StrCat(" bytes=", Abbreviate(p.bytes))};
-  }
-  Spelling operator()(const primitive::Iota& /*p*/) { return {"iota"}; }
-  Spelling operator()(const primitive::Elementwise& p) { return {std::string(Name(p.op))}; }
-  Spelling operator()(const primitive::Restride& p) {
-    return {"restride", StrCat(" starts=", ToString(p.starts), " axes=", ToString(p.axes),
-                               " steps=", ToString(p.steps))};
-  }
-  Spelling operator()(const primitive::Reshape& /*p*/) { return {"reshape"}; }
-  Spelling operator()(const primitive::Pad& p) {
-    return {"pad", StrCat(" before=", ToString(p.before))};
-  }
-  Spelling operator()(const primitive::Concat& p) { return {"concat", StrCat(" axis=", p.axis)}; }
-  Spelling operator()(const primitive::Gather& p) {
-    return {"gather", p.from_end ? "" : " from_end=0"};
-  }
-  Spelling operator()(const primitive::Reduce& p) {
-    return {StrCat("reduce.", Name(p.combiner)), StrCat(" axes=", ToString(p.axes))};
-  }
-  Spelling operator()(const primitive::Scan& p) {
-    return {StrCat("scan.", Name(p.combiner)),
-            StrCat(" axis=", p.axis, p.exclusive ? " exclusive" : "", p.reverse ? " reverse" : "")};
-  }
-  Spelling operator()(const primitive::TopK& p) {
-    return {"top_k", StrCat(" axis=", p.axis, p.largest ? " largest" : " smallest")};
-  }
-  Spelling operator()(const primitive::Scatter& p) {
-    return {StrCat("scatter.", Name(p.combiner)), p.unique ? " unique" : ""};
-  }
-  Spelling operator()(const primitive::Matmul& /*p*/) { return {"matmul"}; }
-  Spelling operator()(const primitive::Attention& p) {
-    return {StrCat("attention.", Name(p.score_type)),
-            StrCat(" scale=", p.scale, " softcap=", p.softcap, p.causal ? " causal" : "",
-                   " window=", ToString({p.left_window, p.right_window}), " past=", p.past)};
-  }
-  Spelling operator()(const primitive::Dequantize& p) {
-    return {"dequantize", StrCat(" bits=", p.bits, " axis=", p.axis, " block=", p.block)};
-  }
-  Spelling operator()(const primitive::Convolution& p) {
-    return {"convolution",
-            StrCat(" groups=", p.groups, " strides=", ToString(p.strides),
-                   " dilations=", ToString(p.dilations), " before=", ToString(p.before))};
-  }
-  Spelling operator()(const primitive::Copy& /*p*/) { return {"copy"}; }
-  Spelling operator()(const primitive::Deinterleave& p) {
-    return {"twin", StrCat(" parity=", p.parity)};
-  }
-  Spelling operator()(const primitive::Scores& p) {
-    return {"scores", StrCat(" attention=", p.attention)};
-  }
-  Spelling operator()(const primitive::Attend& p) {
-    return {"attend", StrCat(" guard=", static_cast<int>(p.guard))};
-  }
-};
-
-// " %1, %2", or nothing.
-std::string Listed(absl::Span<const NodeId> ids) {
-  return ids.empty() ? "" : StrCat(" %", absl::StrJoin(ids, ", %"));
-}
-
 }  // namespace
 
 View primitive::Restride::Apply(const View& source, const Shape& shape) const {
@@ -144,17 +64,6 @@ size_t Node::Hash() const {
 Region::Region(std::vector<Node> nodes, std::vector<NodeId> outputs)
     : hash_(HashWords(outputs)), nodes_(std::move(nodes)), outputs_(std::move(outputs)) {
   for (const Node& node : nodes_) hash_ = HashWords(hash_, node.Hash());
-}
-
-std::string Region::ToString() const {
-  std::string text;
-  for (size_t id = 0; id < nodes_.size(); ++id) {
-    const Node& node = nodes_[id];
-    const auto [name, parameters] = std::visit(Speller(), node.primitive);
-    absl::StrAppend(&text, "%", id, " = ", name, Listed(node.operands), parameters, " : ",
-                    Name(node.dtype), shapevm::ToString(node.shape), "\n");
-  }
-  return StrCat(text, "return", Listed(outputs_), "\n");
 }
 
 }  // namespace shapevm

@@ -171,7 +171,7 @@ struct Copy {
   bool operator==(const Copy&) const = default;
 };
 
-// (a Matmul that nothing but its two twins reads): its even columns, or its odd ones.
+// (a Matmul that nothing but its two Deinterleaves reads): its even columns, or its odd ones.
 struct Deinterleave {
   int parity;
   bool operator==(const Deinterleave&) const = default;
@@ -240,9 +240,6 @@ class Region {
 
   // Computed once, at construction.
   size_t hash() const { return hash_; }
-
-  // One line a node: "%3 = reduce.sum %2 axes=[1] : f32[4,1]".
-  std::string ToString() const;
 
   bool operator==(const Region&) const = default;
 

@@ -82,6 +82,10 @@ enum class Combiner : uint8_t {
   kReplace,  // Scatters only.
 };
 
+constexpr bool IsArg(Combiner combiner) {
+  return combiner == Combiner::kArgMin || combiner == Combiner::kArgMax;
+}
+
 // In snake case: "arg_max".
 absl::string_view Name(Combiner combiner);
 

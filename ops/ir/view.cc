@@ -53,6 +53,14 @@ bool View::IsContiguous() const {
   return true;
 }
 
+int64_t View::DistinctCount() const {
+  int64_t count = 1;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (strides[axis] != 0) count *= shape[axis];
+  }
+  return count;
+}
+
 Dims View::AxisOrder() const {
   const auto moves = [&](int64_t axis) { return shape[axis] > 1 && strides[axis] != 0; };
   Dims order(shape.size());

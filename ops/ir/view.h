@@ -42,6 +42,8 @@ struct View {
   static View Dense(const Shape& shape, const Dims& order);
 
   bool IsContiguous() const;
+  // The number of elements, short of those that a broadcast repeats.
+  int64_t DistinctCount() const;
 
   // The axes from slowest to fastest. Those that never move in memory keep their place.
   Dims AxisOrder() const;

@@ -12,7 +12,7 @@ shapevm_library(shapevm_kernels
           map/emit.cc map/tiling.cc
           matmul/emit.cc matmul/hopper_tiling.cc matmul/operand.cc matmul/transform.cc
           matmul/gemv.cc matmul/tiling.cc matmul/wgmma_instruction.cc
-          attention/emit.cc attention/restate.cc attention/tiling.cc
+          attention/emit.cc attention/tiling.cc attention/transform.cc
           reduce/emit.cc reduce/tiling.cc
           scan/emit.cc scan/tiling.cc
           scatter/emit.cc

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "tests/ops/support/describe_region.h"
 #include "tests/vm/support.h"
 
 namespace shapevm::vm {
@@ -117,7 +118,8 @@ TEST(Interpreter, AFlushStoresOnlyWhatIsStillNeeded) {
     no: return 20.0
     })");
   EXPECT_EQ(vm.Run({Literal("f32 [0, 0]")}), Numbers({11, 11}));
-  EXPECT_THAT(vm.log.regions.at(0)->outputs(), SizeIs(2)) << vm.log.regions[0]->ToString();
+  EXPECT_THAT(vm.log.regions.at(0)->outputs(), SizeIs(2))
+      << shapevm::test::DescribeRegion(*vm.log.regions[0]);
 }
 
 TEST(Interpreter, AListThatIsStillNeededIsNotConsumed) {

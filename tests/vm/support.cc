@@ -4,6 +4,7 @@
 
 #include "base/status.h"
 #include "tests/ops/support/make_executable.h"
+#include "tests/ops/support/read_element.h"
 #include "vm/assembly/literal.h"
 
 namespace shapevm::vm {
@@ -95,7 +96,8 @@ Tensor Literal(absl::string_view text) {
 Numbers Elements(const Tensor& tensor) {
   const Tensor on_host = Marked(tensor, false);
   Numbers numbers(tensor.count());
-  for (int64_t at = 0; at < tensor.count(); ++at) numbers[at] = cpu::ReadDouble(on_host, at);
+  for (int64_t at = 0; at < tensor.count(); ++at)
+    numbers[at] = shapevm::test::ReadElement<double>(on_host, at);
   return numbers;
 }
 

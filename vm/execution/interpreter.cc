@@ -108,8 +108,8 @@ class Interpreter {
     switch (instruction.opcode) {
       case Opcode::kCallOp:
         results_.resize(instruction.results.size());
-        RETURN_IF_ERROR(CallOpConsuming(*instruction.op, recorder_, absl::MakeSpan(operands_),
-                                        instruction.attributes, absl::MakeSpan(results_)));
+        RETURN_IF_ERROR(CallOp(*instruction.op, recorder_, absl::MakeSpan(operands_),
+                               instruction.attributes, absl::MakeSpan(results_)));
         operands_.clear();
         Complete(results_);
         break;

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "ops/fuse/fuse.h"
 #include "ops/fuse/lowering.h"
+#include "ops/ir/host_tensor.h"
 
 namespace shapevm {
 
@@ -68,8 +69,7 @@ NodeId Editor::Cast(NodeId x, DType type) {
 }
 
 NodeId Editor::Scalar(float value, const Shape& shape) {
-  std::string bytes(sizeof(value), '\0');
-  std::memcpy(bytes.data(), &value, sizeof(value));
+  std::string bytes(AsBytes<float>({value}));
   return Spread(Add({primitive::Literal{std::move(bytes)}, DType::kF32}), shape,
                 Dims(shape.size(), -1));
 }

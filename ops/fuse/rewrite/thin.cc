@@ -15,7 +15,7 @@ constexpr int64_t kMaxThinScalars = 4;
 constexpr int64_t kMaxTinyResult = 64;
 
 // From here on, unpacking weights faster saves more than taking in a norm does.
-constexpr int64_t kMinSkinnyWeights = 1 << 21;
+constexpr int64_t kMinGemvWeights = 1 << 21;
 
 // The longest way from a norm's reduction to its result.
 constexpr int kMaxNormSteps = 12;
@@ -117,15 +117,15 @@ NodeId AsRowProgram(Editor& editor, const Node& matmul) {
   return editor.Cast(editor.Reshape(sums, matmul.shape), matmul.dtype);
 }
 
-// A twin as a matmul of its own, by every other column of the pair's weights.
-Node Untwin(Editor& editor, const Node& twin) {
-  Node matmul = editor[twin.operands[0]];
+// A Deinterleave as a matmul of its own, by every other column of the pair's weights.
+Node DeinterleaveAsMatmul(Editor& editor, const Node& deinterleave) {
+  Node matmul = editor[deinterleave.operands[0]];
   const Node& weights = editor[matmul.operands[1]];
-  matmul.shape = twin.shape;
+  matmul.shape = deinterleave.shape;
   matmul.operands[1] = editor.Add(
-      {primitive::Restride{{0, twin.As<primitive::Deinterleave>()->parity}, {0, 1}, {1, 2}},
+      {primitive::Restride{{0, deinterleave.As<primitive::Deinterleave>()->parity}, {0, 1}, {1, 2}},
        weights.dtype,
-       {weights.shape[0], twin.shape[1]},
+       {weights.shape[0], deinterleave.shape[1]},
        {matmul.operands[1]}});
   return matmul;
 }
@@ -138,8 +138,8 @@ void LowerThinMatmuls(Editor& editor, const Region& region, const Boundary& boun
   const auto has_own_kernel = [&](const Node& matmul) {
     const NodeId weights = matmul.operands[1];
     const size_t axis = matmul.shape.size() - 2;
-    if (!unpacks[weights] || editor[weights].count() < kMinSkinnyWeights ||
-        !IsSkinny(matmul.shape[axis], editor[weights].shape[axis])) {
+    if (!unpacks[weights] || editor[weights].count() < kMinGemvWeights ||
+        !IsGemv(matmul.shape[axis], editor[weights].shape[axis])) {
       return false;
     }
     if (layouts.empty()) layouts = ChooseLayouts(region, boundary);
@@ -148,7 +148,7 @@ void LowerThinMatmuls(Editor& editor, const Region& region, const Boundary& boun
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     const Node& node = editor[id];
     if (node.Is<primitive::Deinterleave>() && IsThin(editor, editor[node.operands[0]])) {
-      editor.Replace(id, AsRowProgram(editor, Untwin(editor, node)));
+      editor.Replace(id, AsRowProgram(editor, DeinterleaveAsMatmul(editor, node)));
     } else if (node.Is<primitive::Matmul>() && IsThin(editor, node) && !has_own_kernel(node)) {
       editor.Replace(id, AsRowProgram(editor, node));
     }

@@ -140,9 +140,8 @@ Array Reduce(Combiner combiner, const Array& x, Dims axes) {
   absl::c_sort(axes);
   Shape shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
-  const bool finds = combiner == Combiner::kArgMin || combiner == Combiner::kArgMax;
   return x.builder().Apply(primitive::Reduce{combiner, std::move(axes)},
-                           finds ? DType::kI64 : x.dtype(), shape, {x});
+                           IsArg(combiner) ? DType::kI64 : x.dtype(), shape, {x});
 }
 
 Array Mean(const Array& x, const Dims& axes) {

@@ -1,5 +1,4 @@
-#include "ops/ir/rules/codes.h"
-
+// The ops on small codes that lie packed in words.
 #include <algorithm>
 #include <bit>
 #include <cstdint>

@@ -9,7 +9,6 @@
 
 #include "base/math.h"
 #include "ops/ir/rules/arithmetic.h"
-#include "ops/ir/rules/codes.h"
 #include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/convolution.h"
 #include "ops/ir/rules/layout.h"
@@ -282,17 +281,6 @@ void QuantizedMatmulRule(OpCall& call) {
   call.Return(Squeeze(Requantize(call, sums, scale), added));
 }
 
-// x with the window's padding, which the window then no longer has.
-Array TakePadding(const Array& x, Window& window) {
-  Dims before(2);
-  Dims after(2);
-  for (Slide& slide : window) {
-    after.push_back(std::max<int64_t>(slide.reach() - slide.before - x.size(std::ssize(after)), 0));
-    before.push_back(std::exchange(slide.before, 0));
-  }
-  return Pad(x, before, after, Scalar(x.builder(), x.dtype(), 0));
-}
-
 // Each run of a group's channels becomes a group of its own.
 Array ExactConvolution(const Centered& x, const Centered& weights, int64_t groups, Window window) {
   const Array& w = weights.values;
@@ -305,7 +293,8 @@ Array ExactConvolution(const Centered& x, const Centered& weights, int64_t group
                                  Join({{0, 2, 1}, Sequence(3, w.rank() + 2)}));
 
   // Tensor cores take a product of f32 only if its operands are views of widened halves.
-  const Array padded = TakePadding(x.values, window);
+  const Array padded = PadForWindow(x.values, window, Scalar(w.builder(), x.values.dtype(), 0));
+  for (Slide& slide : window) slide.before = 0;
   const Array y = Convolve(Widen(padded), Widen(Reshape(by_run, Join({{w.size(0) * *runs}, run}))),
                            groups * *runs, window);
   const Array sums =

@@ -17,9 +17,7 @@ namespace {
 
 // The number at `position` in the SplitMix64 sequence that starts from `state`.
 Array SplitMix(const Array& state, const Array& position) {
-  const auto fold = [](const Array& x, int shift) {
-    return x ^ Binary(ScalarOp::kShiftRight, x, shift);
-  };
+  const auto fold = [](const Array& x, int shift) { return x ^ MoveDown(x, shift); };
   const Array x = state + (Cast(position, DType::kU64) + 1) * 0x9e3779b97f4a7c15;
   return fold(fold(fold(x, 30) * 0xbf58476d1ce4e5b9, 27) * 0x94d049bb133111eb, 31);
 }
@@ -56,7 +54,7 @@ int SignificantBits(DType dtype) {
 
 // The highest `count` bits as a fraction in [0, 1).
 Array Fraction(const Array& bits, int count, DType dtype) {
-  return Cast(Binary(ScalarOp::kShiftRight, bits, 64 - count), dtype) * std::ldexp(1.0, -count);
+  return Cast(MoveDown(bits, 64 - count), dtype) * std::ldexp(1.0, -count);
 }
 
 // x * (c(0) + c(1) * x^2 + c(2) * x^4 + ...), with enough terms for the two series below.
@@ -83,8 +81,8 @@ Array PortableLog(const Array& x) {
   const int shift = SignificantBits(x.dtype()) - 1;
   const Array bits = Reinterpret(x, integer);
   const Array least = Reinterpret(Scalar(x.builder(), x.dtype(), 1 / std::numbers::sqrt2), integer);
-  const Array exponent = Binary(ScalarOp::kShiftRight, bits - least, shift);
-  const Array rest = Reinterpret(bits - Binary(ScalarOp::kShiftLeft, exponent, shift), x.dtype());
+  const Array exponent = MoveDown(bits - least, shift);
+  const Array rest = Reinterpret(bits - MoveUp(exponent, shift), x.dtype());
   return Cast(exponent, x.dtype()) * std::numbers::ln2 +
          OddSeries((rest - 1) / (rest + 1), [](int term) { return 2.0 / (2 * term + 1); });
 }

@@ -3,7 +3,6 @@
 #include <functional>
 #include <initializer_list>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 

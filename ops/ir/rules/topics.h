@@ -32,6 +32,7 @@ std::vector<Op> SignalOps();
 std::vector<Op> RandomOps();
 std::vector<Op> LossOps();
 std::vector<Op> QuantizationOps();
+std::vector<Op> CodeOps();  // The last rows of QuantizationOps.
 std::vector<Op> PackedOps();
 std::vector<Op> TransformerOps();
 std::vector<Op> ListOps();

@@ -87,24 +87,31 @@ Window FitWindow(OpCall& call, const Dims& sizes, const Shape& space, bool ceil_
   return window;
 }
 
-Array Windows(const Array& x, const Window& window, const Array& fill) {
+Array PadForWindow(const Array& x, const Window& window, const Array& fill) {
   Dims before(x.rank());
   Dims after(x.rank());
-  Shape shape = x.sizes(0, 2);
-  primitive::Restride view = InPlace(x.rank());
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Slide& slide = window[axis - 2];
     before[axis] = slide.before;
     after[axis] = std::max<int64_t>(slide.reach() - slide.before - x.size(axis), 0);
-    shape.push_back(slide.count);
-    view.steps[axis] = slide.stride;
+  }
+  return Pad(x, before, after, fill);
+}
+
+Array Windows(const Array& x, const Window& window, const Array& fill) {
+  const Array padded = PadForWindow(x, window, fill);
+  Shape shape = x.sizes(0, 2);
+  primitive::Restride view = InPlace(x.rank());
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    shape.push_back(window[axis - 2].count);
+    view.steps[axis] = window[axis - 2].stride;
   }
   for (int axis = 2; axis < x.rank(); ++axis) {
     shape.push_back(window[axis - 2].size);
     view.axes.push_back(axis);
     view.steps.push_back(window[axis - 2].dilation);
   }
-  return Restride(Pad(x, before, after, fill), view, shape);
+  return Restride(padded, view, shape);
 }
 
 }  // namespace shapevm::rules

@@ -38,6 +38,8 @@ Window FitWindow(OpCall& call, const Dims& sizes, const Shape& space, bool ceil_
 // Divides `total` padding between both ends. The odd element goes after for "same_upper" only.
 void SharePadding(absl::string_view padding, int64_t total, Slide& slide);
 
+// x with the padding that its windows reach.
+Array PadForWindow(const Array& x, const Window& window, const Array& fill);
 // Every window of x, as [batch, channels, places..., positions in the window...].
 Array Windows(const Array& x, const Window& window, const Array& fill);
 

@@ -3,8 +3,8 @@
 #include <numbers>
 
 #include "base/math.h"
-#include "ops/kernels/attention/restate.h"
 #include "ops/kernels/attention/tiling.h"
+#include "ops/kernels/attention/transform.h"
 #include "ops/kernels/matmul/wgmma_instruction.h"
 
 namespace shapevm {
@@ -16,7 +16,7 @@ void AddOperands(Emitter& emitter, const Job& job, const family::Attention& atte
                  const AttentionTiling& tiling) {
   const Operand::Axis keys = {kInner, attention.keys, "keys"};
   const Operand::Axis depth = {kDepth, attention.depth, "depth"};
-  const int lines = tiling.uses_copy_engine() ? tiling.tile_keys : 0;
+  const int lines = tiling.uses_tma() ? tiling.tile_keys : 0;
   AddOperand(emitter, {job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth},
              {tiling.core});
   AddOperand(emitter, {job, "K", attention.k, keys, depth},

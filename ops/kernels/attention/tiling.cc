@@ -14,7 +14,7 @@ constexpr int64_t kMinKeysToSplit = 512;
 
 int64_t AttentionTiling::SharedBytes() const {
   const int64_t depth = RoundUp(tile_depth, 64);
-  const int64_t barriers = uses_copy_engine() ? 32 : 0;
+  const int64_t barriers = uses_tma() ? 32 : 0;
   return barriers +
          2 * (tile_rows * depth + (depth + RoundUp(tile_columns, 64)) * buffers() * tile_keys);
 }

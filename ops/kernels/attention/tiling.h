@@ -15,7 +15,7 @@ struct AttentionTiling {
   int64_t part_keys = 0;
 
   int threads() const { return tile_rows / 16 * kWarpSize; }
-  bool uses_copy_engine() const { return core == Core::kWgmma && tile_rows > 64; }
+  bool uses_tma() const { return core == Core::kWgmma && tile_rows > 64; }
   int buffers() const { return part_keys > tile_keys ? 2 : 1; }
   int64_t SharedBytes() const;
 };

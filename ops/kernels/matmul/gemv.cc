@@ -19,7 +19,7 @@ constexpr int kMaxGemvWarps = 16;
 int GemvVector(const Job& job, const family::Matmul& matmul) {
   const Accesses accesses(job, {matmul.b});
   int vector = 32;
-  while (vector > kSkinnyGranularity &&
+  while (vector > kGemvGranularity &&
          (matmul.inner % vector != 0 || accesses.Reach(kInner, vector) > Slot::kMaxAlignment)) {
     vector /= 2;
   }
@@ -31,7 +31,7 @@ int GemvVector(const Job& job, const family::Matmul& matmul) {
 std::optional<Kernel> GenerateGemv(const Job& job, const Product& product) {
   const family::Matmul& matmul = product.sizes;
   const DType type = product.b.type;
-  if (!product.b.is_computed || !product.b.along_inner || !IsSkinny(matmul.rows, matmul.inner)) {
+  if (!product.b.is_computed || !product.b.along_inner || !IsGemv(matmul.rows, matmul.inner)) {
     return std::nullopt;
   }
   const bool on_tensor_cores = IsHalf(type) && BestCore(job, type) != Core::kScalar;

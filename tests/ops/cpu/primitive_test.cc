@@ -6,6 +6,7 @@
 #include "ops/cpu/device.h"
 #include "ops/cpu/evaluate.h"
 #include "ops/cpu/host_tensor.h"
+#include "tests/ops/support/read_element.h"
 #include "tests/ops/support/region_builder.h"
 #include "tests/ops/support/run_case.h"
 #include "tests/ops/support/tensors.h"
@@ -164,7 +165,7 @@ TEST(Evaluate, ViewsReachPast32Bits) {
   const Node negated{primitive::Elementwise{ScalarOp::kNeg}, kU8, flat.shape};
   Tensor tensor = x;
   for (const Node& node : {spread, flat, negated}) tensor = cpu::Evaluate(node, {tensor}).value();
-  EXPECT_EQ(cpu::ReadInt64(tensor, kSize * kSize - 1), 253);
+  EXPECT_EQ(ReadElement<int64_t>(tensor, kSize * kSize - 1), 253);
   EXPECT_EQ(tensor.buffer->size, 1);
 }
 

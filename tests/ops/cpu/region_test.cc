@@ -2,6 +2,7 @@
 #include "ops/ir/region.h"
 
 #include "gtest/gtest.h"
+#include "tests/ops/support/describe_region.h"
 #include "tests/ops/support/region_builder.h"
 
 namespace shapevm::test {
@@ -14,7 +15,7 @@ Region RowSums(const Dims& axes) {
 }
 
 TEST(Region, PrintsOneLineANode) {
-  EXPECT_EQ(RowSums({1}).ToString(),
+  EXPECT_EQ(test::DescribeRegion(RowSums({1})),
             "%0 = input 0 : f32[4,4]\n"
             "%1 = literal bytes=00000040 : f32[]\n"
             "%2 = restride %1 starts=[] axes=[-1,-1] steps=[0,0] : f32[4,4]\n"

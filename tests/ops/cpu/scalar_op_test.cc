@@ -8,6 +8,7 @@
 #include "ops/cpu/evaluate.h"
 #include "ops/cpu/host_tensor.h"
 #include "tests/ops/support/bounds.h"
+#include "tests/ops/support/read_element.h"
 #include "tests/ops/support/tensors.h"
 
 namespace shapevm::test {
@@ -35,7 +36,7 @@ Tensor Number(DType dtype, double value) { return TensorOf(dtype, {}, {value}); 
 
 // Tells -0 from 0, and takes any NaN for any other.
 testing::AssertionResult Holds(const Tensor& scalar, double expected) {
-  const double actual = cpu::ReadDouble(scalar, 0);
+  const double actual = ReadElement<double>(scalar, 0);
   return testing::AssertionResult(Interval{expected, expected}.Contains(actual))
          << actual << " is not " << expected;
 }
@@ -101,7 +102,7 @@ TEST(ScalarOp, IntegersWrapAndNeverTrap) {
     std::vector<Tensor> tensors;
     tensors.reserve(operands.size());
     for (const int64_t operand : operands) tensors.push_back(Integer(dtype, operand));
-    EXPECT_EQ(cpu::ReadInt64(Apply(op, dtype, tensors), 0), expected)
+    EXPECT_EQ(ReadElement<int64_t>(Apply(op, dtype, tensors), 0), expected)
         << Name(op) << " " << Name(dtype) << ToString(operands);
   }
 }
@@ -146,8 +147,8 @@ TEST(ScalarOp, EachFunctionIsTheOneItNames) {
       {kAcosh, 1.5, 0.96242365012}, {kAtanh, 0.5, 0.54930614433}, {kErf, 0.5, 0.52049987781},
   };
   for (const auto& [op, operand, expected] : rows) {
-    EXPECT_NEAR(cpu::ReadDouble(Apply(op, kF64, {Number(kF64, operand)}), 0), expected, 1e-11);
-    EXPECT_FLOAT_EQ(cpu::ReadDouble(Apply(op, kF32, {Number(kF32, operand)}), 0), expected);
+    EXPECT_NEAR(ReadElement<double>(Apply(op, kF64, {Number(kF64, operand)}), 0), expected, 1e-11);
+    EXPECT_FLOAT_EQ(ReadElement<double>(Apply(op, kF32, {Number(kF32, operand)}), 0), expected);
   }
 }
 
@@ -161,7 +162,7 @@ TEST(ScalarOp, ComparesAndSelects) {
   EXPECT_TRUE(Holds(Apply(kEqual, kBool, {Integer(kBool, 1), Integer(kBool, 7)}), 1));
   const Tensor chosen =
       Apply(kSelect, kI64, {Integer(kBool, 2), Integer(kI64, kHighest), Integer(kI64, 0)});
-  EXPECT_EQ(cpu::ReadInt64(chosen, 0), kHighest);
+  EXPECT_EQ(ReadElement<int64_t>(chosen, 0), kHighest);
 }
 
 TEST(Cast, FloatsTruncateAndSaturate) {
@@ -189,7 +190,7 @@ TEST(Cast, FloatsTruncateAndSaturate) {
   };
   for (const DType from : {kBF16, kF32, kF64}) {
     for (const auto& [value, to, expected] : rows) {
-      EXPECT_EQ(cpu::ReadInt64(Apply(kCast, to, {Number(from, value)}), 0), expected)
+      EXPECT_EQ(ReadElement<int64_t>(Apply(kCast, to, {Number(from, value)}), 0), expected)
           << value << " to " << Name(to);
     }
   }
@@ -225,7 +226,7 @@ TEST(Cast, HalvesRoundToEvenFromF32) {
   };
   for (const auto& [half, value, bits] : rows) {
     const Tensor rounded = Apply(kCast, half, {Number(kF64, value)});
-    EXPECT_EQ(cpu::ReadInt64(Apply(kBitcast, kU16, {rounded}), 0), bits) << value;
+    EXPECT_EQ(ReadElement<int64_t>(Apply(kBitcast, kU16, {rounded}), 0), bits) << value;
     EXPECT_EQ(cpu::RoundToHalf(half, static_cast<float>(value)), bits) << value;
   }
   EXPECT_EQ(cpu::WidenHalf(kF16, 0x0001), 0x1p-24);

@@ -1,8 +1,11 @@
 // Checks simplified indices against plain arithmetic, at every point of a small grid.
 #include <algorithm>
 #include <array>
+#include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/math.h"
 #include "gtest/gtest.h"
 #include "ops/expr/expr.h"
@@ -16,6 +19,41 @@ using enum ScalarOp;
 using enum Variable;
 using Kind = Expr::Kind;
 using Values = std::vector<int64_t>;  // One for each point.
+
+std::string DescribeExpr(const ExprPool& exprs, ExprId id) {
+  const Expr& expr = exprs[id];
+  std::vector<std::string> parts;
+  parts.reserve(expr.operands.size() + 1);
+  for (const ExprId operand : expr.operands) parts.push_back(DescribeExpr(exprs, operand));
+  switch (expr.kind) {
+    case Kind::kConstant:
+      if (expr.type == DType::kI64) return absl::StrCat(expr.number);
+      return absl::StrCat(Name(expr.type), ":0x", absl::Hex(expr.number));
+    case Kind::kVariable:
+      return Name(static_cast<Variable>(expr.number));
+    case Kind::kSum:
+      for (size_t i = 0; i < parts.size(); ++i) {
+        if (expr.factors[i] != 1) absl::StrAppend(&parts[i], "*", expr.factors[i]);
+      }
+      if (expr.number != 0) parts.push_back(absl::StrCat(expr.number));
+      return absl::StrCat("(", absl::StrJoin(parts, " + "), ")");
+    case Kind::kQuotient:
+      return absl::StrCat(parts[0], "/", expr.number);
+    case Kind::kModulo:
+      return absl::StrCat(parts[0], "%", expr.number);
+    case Kind::kScalar:
+      return absl::StrCat(expr.op == ScalarOp::kCast ? Name(expr.type) : Name(expr.op), "(",
+                          absl::StrJoin(parts, ", "), ")");
+    case Kind::kLoad:
+      if (!exprs.AsConstant(expr.operands[1])) absl::StrAppend(&parts[0], " if ", parts[1]);
+      return absl::StrCat("b", expr.number, "[", parts[0], "]");
+    case Kind::kCheck:
+      return absl::StrCat("check(", parts[0], ", ", expr.number, ")");
+    case Kind::kAfter:
+      return absl::StrCat("after(", parts[1], ", ", parts[0], ")");
+  }
+  return {};
+}
 
 // An expression, and what it must give.
 struct Checked {
@@ -64,7 +102,7 @@ class Algebra {
   // Builds one more index on the earlier ones.
   void Step() {
     const Checked next = Grow();
-    ASSERT_EQ(Evaluate(next.id), next.values) << exprs_.ToString(next.id);
+    ASSERT_EQ(Evaluate(next.id), next.values) << DescribeExpr(exprs_, next.id);
     const std::optional<Range> range = exprs_[next.id].range;
     if (range && range->low > -100000 && range->high < 100000) known_.push_back(next);
   }
@@ -129,7 +167,7 @@ class Algebra {
       }
       const auto [low, high] = std::ranges::minmax(values);
       EXPECT_TRUE(!expr.range || (expr.range->low <= low && high <= expr.range->high))
-          << exprs_.ToString(id);
+          << DescribeExpr(exprs_, id);
       done[id] = std::move(values);
     }
     return done[root];
@@ -158,7 +196,7 @@ TEST(Indices, AReshapeAndItsInverseLeaveNoDivision) {
     ExprPool exprs;
     const ExprId position = exprs.Coordinate(kColumn, ElementCount(shape));
     const ExprId again = exprs.Flatten(exprs.Unflatten(position, shape), shape);
-    EXPECT_EQ(again, position) << ToString(shape) << " gives " << exprs.ToString(again);
+    EXPECT_EQ(again, position) << ToString(shape) << " gives " << DescribeExpr(exprs, again);
   }
 }
 

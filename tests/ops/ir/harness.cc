@@ -13,7 +13,9 @@
 #include "ops/cpu/evaluate.h"
 #include "ops/cpu/host_tensor.h"
 #include "ops/ir/host_tensor.h"
+#include "tests/ops/support/describe_region.h"
 #include "tests/ops/support/make_executable.h"
+#include "tests/ops/support/read_element.h"
 
 namespace shapevm {
 namespace {
@@ -97,7 +99,8 @@ void ExpectInvariants(const Region& region) {
     if (const auto* input = node.As<primitive::Input>()) valid &= input->index == inputs++;
     valid &= IsValidShape(node.shape) && node.count() > 0 && SuitsOperands(region, node);
   }
-  EXPECT_TRUE(valid && std::count(used.begin(), used.end(), false) == 0) << region.ToString();
+  EXPECT_TRUE(valid && std::count(used.begin(), used.end(), false) == 0)
+      << test::DescribeRegion(region);
 }
 
 }  // namespace
@@ -165,8 +168,9 @@ Tensor ParseTensor(absl::string_view text) {
 std::string FormatTensor(const Tensor& tensor) {
   std::string text = absl::StrCat(Name(tensor.dtype), ToString(tensor.shape()));
   for (int64_t position = 0; position < tensor.count(); ++position) {
-    text += IsFloat(tensor.dtype) ? absl::StrFormat(" %.5g", cpu::ReadDouble(tensor, position))
-                                  : absl::StrCat(" ", cpu::ReadInt64(tensor, position));
+    text += IsFloat(tensor.dtype)
+                ? absl::StrFormat(" %.5g", test::ReadElement<double>(tensor, position))
+                : absl::StrCat(" ", test::ReadElement<int64_t>(tensor, position));
   }
   return text;
 }
@@ -218,7 +222,9 @@ absl::StatusOr<std::vector<Object>> Harness::Try(absl::string_view call,
   const std::vector<Attribute> attributes = ParseAttributes(*op, parts.second);
   RETURN_IF_ERROR(CheckOpCall(*op, operands.size(), result_count, attributes));
   std::vector<Object> results(result_count);
-  RETURN_IF_ERROR(CallOp(*op, *recorder_, operands, attributes, absl::MakeSpan(results)));
+  std::vector<Object> copies(operands.begin(), operands.end());
+  RETURN_IF_ERROR(
+      CallOp(*op, *recorder_, absl::MakeSpan(copies), attributes, absl::MakeSpan(results)));
   return results;
 }
 

@@ -5,6 +5,7 @@
 
 #include "ops/cpu/expand.h"
 #include "tests/ops/ir/harness.h"
+#include "tests/ops/support/describe_region.h"
 
 namespace shapevm {
 namespace {
@@ -231,8 +232,8 @@ TEST_F(RecorderTest, AppendingToAConsumedListDoesNotCopyIt) {
   operands[0] = std::move(list);
   operands[1] = Argument("i32[2] 3 4");
   std::vector<Object> results(1);
-  ASSERT_TRUE(CallOpConsuming(*FindOp("list_append"), recorder(), absl::MakeSpan(operands), {},
-                              absl::MakeSpan(results))
+  ASSERT_TRUE(CallOp(*FindOp("list_append"), recorder(), absl::MakeSpan(operands), {},
+                     absl::MakeSpan(results))
                   .ok());
   EXPECT_EQ(std::get<List>(results[0]).data(), storage);
   EXPECT_EQ(Elements(Call("list_stack axis=1", results)), "i32[2,2] 1 3 2 4");
@@ -273,19 +274,18 @@ TEST_F(RecorderTest, AttentionIsOnePrimitiveThatKeepsItsFacts) {
                                       .left_window = 3,
                                       .past = 5,
                                       .has_mask = true};
-  EXPECT_EQ(region.nodes().back().primitive, Primitive(expected)) << region.ToString();
+  EXPECT_EQ(region.nodes().back().primitive, Primitive(expected)) << test::DescribeRegion(region);
   EXPECT_EQ(CountNodes<Matmul>(region), 0);
 }
 
 TEST_F(RecorderTest, WeightsInBlocksAreOnePrimitiveThatKeepsTheirLayout) {
-  EXPECT_THAT(RegionOf(Call("packed_matmul bits=2 block=16 columns=3",
-                            {Argument("f16[1,32]"), Argument("u8[3,8]"), Argument("f16[3,2]")}))
-                  .ToString(),
+  EXPECT_THAT(test::DescribeRegion(RegionOf(
+                  Call("packed_matmul bits=2 block=16 columns=3",
+                       {Argument("f16[1,32]"), Argument("u8[3,8]"), Argument("f16[3,2]")}))),
               testing::HasSubstr("bits=2 axis=2 block=16 : f16[3,2,16]"));
-  EXPECT_THAT(
-      RegionOf(Call("dequantize axis=0 block=4", {Argument("i8[7,3]"), Argument("f32[2,3]")}))
-          .ToString(),
-      testing::HasSubstr("bits=8 axis=0 block=4 : f32[7,3]"));
+  EXPECT_THAT(test::DescribeRegion(RegionOf(
+                  Call("dequantize axis=0 block=4", {Argument("i8[7,3]"), Argument("f32[2,3]")}))),
+              testing::HasSubstr("bits=8 axis=0 block=4 : f32[7,3]"));
 }
 
 TEST_F(RecorderTest, ACompositeOfFewKnownElementsIsFolded) {

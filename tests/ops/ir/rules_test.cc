@@ -9,6 +9,7 @@
 #include "base/status.h"
 #include "ops/cpu/host_tensor.h"
 #include "tests/ops/ir/harness.h"
+#include "tests/ops/support/read_element.h"
 
 namespace shapevm {
 namespace {
@@ -48,8 +49,8 @@ bool Agrees(const Tensor& actual, const Tensor& expected) {
   if (actual.dtype != expected.dtype || actual.shape() != expected.shape()) return false;
   if (!IsFloat(actual.dtype)) return FormatTensor(actual) == FormatTensor(expected);
   for (int64_t position = 0; position < actual.count(); ++position) {
-    const double a = cpu::ReadDouble(actual, position);
-    const double b = cpu::ReadDouble(expected, position);
+    const double a = test::ReadElement<double>(actual, position);
+    const double b = test::ReadElement<double>(expected, position);
     const bool close = std::isfinite(b) && std::abs(a - b) <= 1e-6 + 6e-5 * std::abs(b);
     if (!close && a != b && !(std::isnan(a) && std::isnan(b))) return false;
   }

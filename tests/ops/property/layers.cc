@@ -128,10 +128,10 @@ Snippet Packed(int m, int n, int k, int bits, int block, absl::string_view epilo
 }
 
 void AddPacked(Table& table) {
-  table.Add("Packed_skinny", "f16", Packed(3, 136, 768, 4, 32, kResidual), kLowLimits);
-  table.Add("Packed_skinny_odd", "bf16", Packed(13, 131, 600, 4, 16));
-  table.Add("Packed_skinny_odd", "f32", Packed(7, 131, 328, 8, 32, kResidual));
-  table.Add("Packed_skinny_2_bits", "f16", Packed(16, 144, 512, 2, 64), kGpu);
+  table.Add("Packed_gemv", "f16", Packed(3, 136, 768, 4, 32, kResidual), kLowLimits);
+  table.Add("Packed_gemv_odd", "bf16", Packed(13, 131, 600, 4, 16));
+  table.Add("Packed_gemv_odd", "f32", Packed(7, 131, 328, 8, 32, kResidual));
+  table.Add("Packed_gemv_2_bits", "f16", Packed(16, 144, 512, 2, 64), kGpu);
   table.Add("Packed_vector", "f16", Packed(1, 136, 520, 4, 32));
   table.Add("Packed_tiles", "f16", Packed(40, 136, 264, 4, 32, kResidual));
   table.Add("Packed_tiles", "f32", Packed(40, 136, 264, 4, 32), kTf32 | kGpu);
@@ -189,22 +189,22 @@ void AddSiblings(Table& table) {
   table.Add("Projections", "f32", projections(40, 96, 67), kGpu);
   table.Add("Projections_of_a_vector", "f16", projections(1, 96, 72), kGpu);
   table.Add("Projections_large", "f16", projections(1024, 768, 768), kLarge);
-  table.Add("Twins", "f16", gated(40, 72, 104));
-  table.Add("Twins_odd", "f16", gated(37, 75, 45), kGpu);
-  table.Add("Twins_odd", "f32", gated(21, 37, 45));
-  table.Add("Twins", "f32", gated(40, 72, 104), kTf32 | kGpu);
-  table.Add("Twins", "f32", gated(40, 72, 104), kHalf | kGpu);
-  table.Add("Twins_of_a_vector", "f16", gated(1, 72, 104));
-  table.Add("Twins_apart", "f16",
+  table.Add("Column_pairs", "f16", gated(40, 72, 104));
+  table.Add("Column_pairs_odd", "f16", gated(37, 75, 45), kGpu);
+  table.Add("Column_pairs_odd", "f32", gated(21, 37, 45));
+  table.Add("Column_pairs", "f32", gated(40, 72, 104), kTf32 | kGpu);
+  table.Add("Column_pairs", "f32", gated(40, 72, 104), kHalf | kGpu);
+  table.Add("Column_pairs_of_a_vector", "f16", gated(1, 72, 104));
+  table.Add("Column_pairs_apart", "f16",
             {"x: T[40,72], wg: T[72,24], wu: T[24,72]",
              "g = matmul(x, wg); u = gemm(x, wu, transpose_b=1); u = transpose(u)", "g, u"},
             kGpu);
-  table.Add("Twins_of_a_constant", "f16",
+  table.Add("Column_pairs_of_a_constant", "f16",
             {"x: T[40,24], w: T[40,72], wg: T[72,24], wu: T[72,24]",
              "g = matmul(w, wg); u = matmul(w, wu); y = mul(x, g); y = sub(y, u)"},
             kGpu);
-  table.Add("Twins_split", "f16", gated(8, 2048, 64), kLarge);
-  table.Add("Twins_large", "bf16", gated(1024, 576, 1536), kLarge);
+  table.Add("Column_pairs_split", "f16", gated(8, 2048, 64), kLarge);
+  table.Add("Column_pairs_large", "bf16", gated(1024, 576, 1536), kLarge);
 }
 
 // Convolutions.

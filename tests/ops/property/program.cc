@@ -30,7 +30,8 @@ absl::StatusOr<Value> Execute(const Statement& statement, const std::vector<Valu
   }
   std::vector<Object> results(statement.result + 1);
   RETURN_IF_ERROR(CheckOpCall(*op, operands.size(), results.size(), statement.attributes));
-  RETURN_IF_ERROR(CallOp(*op, recorder, operands, statement.attributes, absl::MakeSpan(results)));
+  RETURN_IF_ERROR(CallOp(*op, recorder, absl::MakeSpan(operands), statement.attributes,
+                         absl::MakeSpan(results)));
   return std::get<Value>(results.back());
 }
 

@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "base/status.h"
 #include "ops/cpu/host_tensor.h"
+#include "tests/ops/support/describe_region.h"
+#include "tests/ops/support/read_element.h"
 #include "tests/ops/support/tensors.h"
 
 namespace shapevm::test {
@@ -42,8 +44,8 @@ bool MarginsAreIntact(const Tensor& output, std::byte poison) {
 }
 
 std::string Element(const Tensor& tensor, int64_t position) {
-  if (IsFloat(tensor.dtype)) return absl::StrFormat("%.17g", cpu::ReadDouble(tensor, position));
-  const int64_t value = cpu::ReadInt64(As(RawType(tensor.dtype), tensor), position);
+  if (IsFloat(tensor.dtype)) return absl::StrFormat("%.17g", ReadElement<double>(tensor, position));
+  const int64_t value = ReadElement<int64_t>(As(RawType(tensor.dtype), tensor), position);
   return IsSigned(tensor.dtype) ? absl::StrCat(value) : absl::StrCat(static_cast<uint64_t>(value));
 }
 
@@ -61,7 +63,11 @@ absl::Status CheckOutput(size_t number, const Tensor& output, const Bounds& boun
     return Invalid("output ", number, " is ", Name(output.dtype), ToString(output.shape()),
                    ", expected ", Name(dtype), ToString(bounds.value.shape()));
   }
-  ASSIGN_OR_RETURN(const Tensor actual, cpu::Contiguous(output));
+  Tensor actual = output;
+  if (!output.view.IsContiguous()) {
+    ASSIGN_OR_RETURN(actual, cpu::Allocate(output.dtype, output.shape()));
+    cpu::Copy(output, actual);
+  }
   ASSIGN_OR_RETURN(const Tensor expected, cpu::Allocate(dtype, output.shape()));
   cpu::Copy(bounds.value, expected);
   const std::vector<double> values = ToDoubles(actual);
@@ -161,7 +167,7 @@ absl::Status CheckSameBits(absl::Span<const Tensor> outputs, absl::Span<const Te
 }
 
 std::string Describe(const Case& test_case) {
-  std::string text = test_case.region->ToString();
+  std::string text = DescribeRegion(*test_case.region);
   for (size_t i = 0; i < test_case.inputs.size(); ++i) {
     const Tensor& input = test_case.inputs[i];
     absl::StrAppend(&text, "input ", i, ": strides=", ToString(input.view.strides),

@@ -1,4 +1,4 @@
-// Restates attention's group, so that its kernel has less to do.
+// Transforms attention's group, so that its kernel has less to do.
 #pragma once
 
 #include <optional>

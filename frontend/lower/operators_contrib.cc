@@ -1,8 +1,8 @@
-// The operators that ONNX Runtime's optimizers and quantizers write into published files.
+// The operators beyond the standard: those that ONNX Runtime's optimizers and quantizers write into
+// published files, and ShapeVM's own.
 
-#include "frontend/lower/fused.h"
+#include "frontend/lower/lowerings.h"
 #include "frontend/lower/operators.h"
-#include "frontend/lower/quantized.h"
 
 namespace shapevm::onnx {
 namespace {
@@ -54,11 +54,18 @@ constexpr Operator kUnofficialOperators[] = {
     {"SimplifiedLayerNormalization", 1, "rms_norm", LowerSimplifiedLayerNormalization,
      {{"axis", "epsilon"}}},
 };
+
+// For what PyTorch has and ONNX cannot say.
+constexpr Operator kOwnOperators[] = {
+    {"AdaptiveAveragePool", 1, "adaptive_avg_pool"},
+    {"AdaptiveMaxPool", 1, "adaptive_max_pool"},
+};
 // clang-format on
 
 }  // namespace
 
 absl::Span<const Operator> RuntimeOperators() { return kRuntimeOperators; }
 absl::Span<const Operator> UnofficialOperators() { return kUnofficialOperators; }
+absl::Span<const Operator> OwnOperators() { return kOwnOperators; }
 
 }  // namespace shapevm::onnx

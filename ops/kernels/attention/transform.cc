@@ -1,6 +1,5 @@
-#include "ops/kernels/attention/restate.h"
+#include "ops/kernels/attention/transform.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include "ops/kernels/matmul/transform.h"
@@ -42,8 +41,8 @@ Group MergeSharingBatches(Group group) {
         exprs.MultiplyAdd(exprs.Coordinate(kBatch, attention.batches / merged), merged, row[0]);
     const absl::flat_hash_map<Variable, ExprId> at = {{kBatch, batch}, {kRow, row[1]}};
     const auto is_shared = [&](ExprId operand) {
-      const ExprId restated = exprs.Substitute(operand, at);
-      return !exprs[restated].Uses(kRow);
+      const ExprId substituted = exprs.Substitute(operand, at);
+      return !exprs[substituted].Uses(kRow);
     };
     if (!is_shared(attention.k) || !is_shared(attention.v)) continue;
     for (ExprId* operand : {&attention.q, &attention.k, &attention.score, &attention.v})
