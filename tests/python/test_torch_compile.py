@@ -53,6 +53,10 @@ def network(place):
     return nn.Sequential(nn.Linear(4, 80), nn.BatchNorm1d(80), nn.Linear(80, 2)).eval().to(place)
 
 
+def abs_plus(x):
+    return x.abs() + x
+
+
 def train_one_step(module, x):
     for parameter in module.parameters():
         parameter.grad = torch.randn_like(parameter)
@@ -83,6 +87,12 @@ def test_no_change_to_a_weight_goes_unnoticed(place, runs):
         assert not torch.allclose(module(x), before), name
         assert_close({name: function(module, x)}, {name: module(x)})
     assert len(set(runs)) == 1
+
+
+def test_a_negated_view_does_not_reuse_the_graph_of_a_plain_one(place):
+    z, function = torch.randn(3, dtype=torch.cfloat, device=place), compiled(abs_plus, strict=False)
+    for x in (z.imag, z.conj().imag, z.imag):
+        assert_close(function(x), abs_plus(x))
 
 
 def test_freezing_takes_a_snapshot_of_each_instance(place, runs):

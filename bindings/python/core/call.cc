@@ -160,7 +160,8 @@ svm_tensor* Call::Bind(nb::handle array, const svm_parameter* parameter, Access 
   return ForArgument(parameter, access, [&] {
     const bool is_current = options_.use_stream && &library == library_;
     const svm_parameter* input = access == Access::kRead ? parameter : nullptr;
-    Borrowed memory = library.Borrow(array, {access, options_.stream, is_current, input});
+    Borrowed memory =
+        library.Borrow(array, {access, options_.stream, is_current, input, arguments_.may_be_lazy});
     if (memory.lease.is_valid()) leases_.push_back(std::move(memory.lease));
     return take(Wrap(memory.view, wrapped));
   });

@@ -14,6 +14,7 @@ namespace shapevm::python {
 // What an executor keeps from call to call. A loop over the same memory thus passes the C API the
 // same tensors, whose checks it then skips. They own no memory, and no array.
 struct Arguments {
+  bool may_be_lazy = true;  // Asking takes a third of the time of binding a tensor.
   std::vector<Owned<svm_tensor>> wrapped_inputs;
   std::vector<Owned<svm_tensor>> wrapped_outputs;
   std::vector<svm_tensor*> inputs;

@@ -33,6 +33,7 @@ class Executor {
                 double timeout_seconds);
   void WarmUp(size_t function, const std::vector<std::optional<Type>>& inputs,
               const std::vector<int32_t>& ties);
+  void RuleOutLazyArrays() { arguments_.may_be_lazy = false; }
   void Wait();
   svm_stats Stats();
   Tensor Upload(nb::handle self, nb::handle array);

@@ -105,7 +105,8 @@ Borrowed Library::Borrow(nb::handle array, const Use& use) const {
     const nb::object dtype = wanted == SVM_OPEN ? nb::none() : nb::cast(svm_dtype_name(wanted));
     return Numpy().Borrow(adapter_.attr("convert")(array, dtype), {});
   }
-  if (exchange_ != nullptr && (is_lazy_.is_none() || !nb::cast<bool>(is_lazy_(array)))) {
+  const bool is_lazy = use.may_be_lazy && !is_lazy_.is_none() && nb::cast<bool>(is_lazy_(array));
+  if (exchange_ != nullptr && !is_lazy) {
     const svm_view view = ViewThroughExchange(array);
     const bool is_aligned =
         reinterpret_cast<uintptr_t>(view.data) % svm_dtype_size(view.dtype) == 0;

@@ -25,6 +25,7 @@ struct Use {
   bool is_current = false;  // unless that work is on it anyway.
   // Its type is given to numbers and lists, and to NumPy's arrays of a default type.
   const svm_parameter* input = nullptr;
+  bool may_be_lazy = true;
 };
 
 // Stands for the host among the ordinals of GPUs.

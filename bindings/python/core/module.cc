@@ -185,6 +185,7 @@ void Define(nb::module_& core) {
            [](Self self, size_t function, const nb::tuple& inputs, const nb::tuple& outputs,
               double timeout) { return self.p->Run(self.h, function, inputs, outputs, timeout); })
       .def("warm_up", &Executor::WarmUp)
+      .def("rule_out_lazy_arrays", &Executor::RuleOutLazyArrays)
       .def("wait", &Executor::Wait)
       .def("stats", StatsOf)
       .def("upload", [](Self self, nb::handle array) { return self.p->Upload(self.h, array); });

@@ -11,6 +11,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import RestartAnalysis
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 import shapevm
 from shapevm.torch._compiled import CompiledGraph, FrozenGraph
@@ -117,6 +118,22 @@ def _weight_ids(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> set[int]
     return set(map(id, [*weights, *module.parameters(), *module.buffers()]))
 
 
+def _needs_wrapper(graph: torch.fx.Graph, input_count: int) -> bool:
+    """Whether AOTAutograd has work to do around a call. Its wrapper is slow even with none."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    results = [x for node in graph.output_node().all_input_nodes for x in _tensors(node)]
+    return bool(
+        facts is None
+        or any(map(is_traceable_wrapper_subclass, results))
+        or len(facts.input_info) != input_count
+        or any(x.mutates_data or x.mutates_metadata for x in facts.input_info)
+        or facts.num_outputs_non_aliased != facts.num_forward_returns
+        or facts.dynamic_outputs
+        or facts.tokens
+        or facts.grad_enabled_mutation is not None
+    )
+
+
 def _compile(
     module: torch.fx.GraphModule,
     inputs: Sequence[Any],
@@ -127,10 +144,17 @@ def _compile(
         # AOTAutograd has merged such inputs into one, at offsets that no guard checks.
         if len(graph.graph.find_nodes(op="placeholder")) < len(inputs):
             raise shapevm.UnsupportedError("an input that is written overlaps another")
-        if settings.freeze:
-            return FrozenGraph(graph, runtime, settings.memory_limit, _weight_ids(module, inputs))
-        return CompiledGraph(graph, runtime, settings.memory_limit)
+        arguments = graph, runtime, settings.memory_limit
+        lowered = (
+            FrozenGraph(*arguments, _weight_ids(module, inputs))
+            if settings.freeze
+            else CompiledGraph(*arguments)
+        )
+        if not _needs_wrapper(module.graph, len(inputs)):
+            unwrapped.append(lambda *args: lowered(args))
+        return lowered
 
+    unwrapped: list[Callable[..., Any]] = []
     mend_tracing(module)
     compiled: Callable[..., Any] = aot_autograd(
         fw_compiler=_refuse_gradients,
@@ -138,6 +162,8 @@ def _compile(
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )(module, inputs)
+    if unwrapped:
+        (compiled,) = unwrapped
 
     def call(*args: Any) -> Any:
         """On ShapeVM, until a call fails there that PyTorch can serve."""

@@ -66,7 +66,9 @@ class CompiledGraph:
 
     @cached_property
     def _model(self) -> shapevm.Model:
-        return self._program.load(self._runtime, {}, self._memory_limit)
+        model = self._program.load(self._runtime, {}, self._memory_limit)
+        model._instance.executor.rule_out_lazy_arrays()  # Dynamo guards against negated views.
+        return model
 
 
 class FrozenGraph(CompiledGraph):
