@@ -1,6 +1,7 @@
 #include "jit/launch/graph.h"
 
 #include <array>
+#include <utility>
 
 #include "jit/launch/launch_parts.h"
 
@@ -34,30 +35,30 @@ absl::Status Graph::Append(const Step& step) {
 
   for (const Piece& piece : step.kernel->clearance().pieces()) {
     RETURN_IF_ERROR(step.kernel->CheckArguments(step.arguments));
-    const bool follows = last_node_ != nullptr;
-    const bool pdl = follows && piece.window.first == 0 && UsesPdl(step.start, context) &&
+    if (!step.is_concurrent) awaited_ = std::exchange(latest_, {});
+    const bool pdl = piece.window.first == 0 && UsesPdl(step.start, context) &&
                      context.driver().GraphAddDependencies.available();
-    const bool plain_edge = follows && !pdl;
+    const size_t plain_edges = pdl ? 0 : awaited_.size();
 
     std::array<void*, 2> parameters = ParameterPointers(step.arguments, piece);
     const auto description = DescribeNode(step.kernel->function(), geometry, piece, parameters);
     CUgraphNode node = nullptr;
     RETURN_IF_ERROR(context.Call(&Driver::GraphAddKernelNode, &node, graph_.get(),
-                                 plain_edge ? &last_node_ : nullptr, plain_edge ? 1 : 0,
+                                 plain_edges > 0 ? awaited_.data() : nullptr, plain_edges,
                                  &description));
     if (geometry.cluster > 1) {
       const CUlaunchAttribute cluster = ClusterAttribute({geometry.cluster, 1, 1});
       RETURN_IF_ERROR(
           context.Call(&Driver::GraphKernelNodeSetAttribute, node, cluster.id, &cluster.value));
     }
-    if (pdl) {
+    for (size_t i = plain_edges; i < awaited_.size(); ++i) {
       const CUgraphEdgeData edge = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
                                     .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
       RETURN_IF_ERROR(
-          context.Call(&Driver::GraphAddDependencies, graph_.get(), &last_node_, &node, &edge, 1));
+          context.Call(&Driver::GraphAddDependencies, graph_.get(), &awaited_[i], &node, &edge, 1));
     }
     added.nodes.push_back(node);
-    last_node_ = node;
+    latest_.push_back(node);
   }
   return absl::OkStatus();
 }

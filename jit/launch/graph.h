@@ -20,9 +20,11 @@ class Graph {
     const ClearedKernel* kernel;
     Arguments arguments;
     Start start = Start::kAfterPrevious;
+    bool is_concurrent = false;  // Then it follows what the step before it follows.
   };
 
-  // Each step follows the one before it. The graph copies what the steps point to.
+  // A step follows the one before it, and all that run beside that one. The graph copies what the
+  // steps point to.
   static absl::StatusOr<Graph> Create(const std::shared_ptr<const Context>& context,
                                       absl::Span<const Step> steps);
 
@@ -43,7 +45,8 @@ class Graph {
   absl::Status Append(const Step& step);
 
   std::vector<StepNodes> steps_;
-  CUgraphNode last_node_ = nullptr;
+  std::vector<CUgraphNode> latest_;               // The nodes that nothing follows yet,
+  std::vector<CUgraphNode> awaited_;              // and those that they follow.
   Handle<CUgraph, &Driver::GraphDestroy> graph_;  // Owns the nodes, by which updates are named.
   Handle<CUgraphExec, &Driver::GraphExecDestroy> executable_;
 };

@@ -36,7 +36,8 @@ absl::StatusOr<LoadedPlan> LoadedPlan::Create(
     ASSIGN_OR_RETURN(auto kernel,
                      jit::ClearedKernel::Create(kernels[i], std::move(launch.clearance)));
     loaded.launches_.push_back({std::move(kernel), std::move(launch.arguments),
-                                std::move(launch.tensor_maps), std::move(launch.work)});
+                                std::move(launch.tensor_maps), std::move(launch.work),
+                                launch.is_concurrent});
   }
   loaded.Bind(Plan::kLiterals, literals.get());
   loaded.Hold(std::move(literals));
@@ -87,7 +88,8 @@ absl::Status LoadedPlan::BuildGraph() {
   std::vector<jit::Graph::Step> steps;
   steps.reserve(launches_.size());
   for (const Launch& launch : launches_)
-    steps.push_back({&launch.kernel, launch.arguments, jit::Start::kProgrammatic});
+    steps.push_back(
+        {&launch.kernel, launch.arguments, jit::Start::kProgrammatic, launch.is_concurrent});
   absl::StatusOr<jit::Graph> graph = jit::Graph::Create(context_, steps);
   // Plain launches need no memory, and the next run tries again.
   if (absl::IsResourceExhausted(graph.status())) return absl::OkStatus();
@@ -118,7 +120,7 @@ absl::Status LoadedPlan::Run(const jit::Stream& stream, Retrier retry) {
 absl::Status LoadedPlan::Capture(const jit::Stream& stream) {
   was_captured_ = true;
   for (const size_t launch : stale_) RETURN_IF_ERROR(EncodeTensorMaps(launches_[launch]));
-  // In a graph, an early start needs a kernel before it, and a driver that has such edges.
+  // In a graph, PDL needs a kernel before it, and a driver that has programmatic edges.
   jit::Start when = jit::Start::kAfterPrevious;
   for (const Launch& launch : launches_) {
     RETURN_IF_ERROR(stream.Launch(launch.kernel, launch.arguments, when));

@@ -56,6 +56,7 @@ class LoadedPlan {
     std::vector<std::byte> arguments;
     std::vector<TensorMap> tensor_maps;
     Work work;
+    bool is_concurrent;
     bool stale = false;  // Whether its pointers have changed since the last Refresh.
   };
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
 #include "base/math.h"
 #include "base/status.h"
 #include "ops/fuse/rewrite/rewrite.h"
@@ -23,6 +25,8 @@ jit::Target Nominal(jit::Target target) {
   return target;
 }
 
+constexpr size_t kMaxInFlight = 4;  // Results of concurrent launches cannot share memory.
+
 class Planner {
  public:
   Planner(const Stage& stage, const jit::Target& card, const jit::Target& target,
@@ -35,7 +39,11 @@ class Planner {
         schedule_(Fuse(stage.region, stage.boundary)) {}
 
   absl::StatusOr<Plan> Run() && {
-    for (const Group& group : schedule_.groups) RETURN_IF_ERROR(AddGroup(group));
+    for (const Group& group : schedule_.groups) {
+      const size_t first = plan_.launches.size();
+      RETURN_IF_ERROR(AddGroup(group));
+      Overlap(group, absl::MakeSpan(plan_.launches).subspan(first));
+    }
     AssignAddresses();
     return std::move(plan_);
   }
@@ -63,6 +71,32 @@ class Planner {
     return absl::OkStatus();
   }
 
+  // Weights that are inputs cannot be joined or laid out ahead of time. So Q, K and V, which each
+  // leave SMs idle, run side by side, and a filter is laid out during the launch before its use.
+  void Overlap(const Group& group, absl::Span<PlannedLaunch> launches) {
+    const auto is_new = [&](int slot) {
+      return schedule_.slots[slot].kind == Slot::Kind::kTemporary && !stored_.contains(slot);
+    };
+    // Any other launch writes memory that its neighbours may use.
+    const bool may_overlap = launches.size() == 1 && !group.stores.empty() &&
+                             std::ranges::all_of(group.stores, is_new, &Store::slot);
+    const auto must_wait = [&](int slot) {
+      const bool is_small_matmul = std::holds_alternative<family::Matmul>(group.operation) &&
+                                   launches[0].asked.grid[0] < target_.sm_count;
+      return is_small_matmul ? absl::c_linear_search(in_flight_, slot) : stored_.contains(slot);
+    };
+    if (may_overlap && !in_flight_.empty() && in_flight_.size() < kMaxInFlight &&
+        absl::c_none_of(slots_.back(), must_wait)) {
+      launches[0].is_concurrent = true;
+    } else {
+      in_flight_.clear();
+    }
+    for (const Store& store : group.stores) {
+      stored_.insert(store.slot);
+      if (may_overlap) in_flight_.push_back(store.slot);
+    }
+  }
+
   void Follow(const Precedent& precedent, std::vector<int> slots) {
     while (slots.size() < precedent.slots.size()) {
       const Slot scratch = schedule_.slots[precedent.slots[slots.size()]];
@@ -71,6 +105,7 @@ class Planner {
     }
     for (size_t launch = precedent.first_launch; launch < precedent.end_launch; ++launch) {
       plan_.launches.push_back(plan_.launches[launch]);
+      plan_.launches.back().is_concurrent = false;
       for (int& slot : slots_.emplace_back(std::vector(slots_[launch]))) {
         if (slot >= 0)
           slot = slots[std::ranges::find(precedent.slots, slot) - precedent.slots.begin()];
@@ -134,12 +169,13 @@ class Planner {
   void AssignAddresses() {
     const std::vector<Slot>& slots = schedule_.slots;
     std::vector<Lifetime> lifetimes(slots.size());
-    for (int launch = 0; launch < slots_.size(); ++launch) {
+    for (int launch = 0, time = -1; launch < slots_.size(); ++launch) {
+      if (!plan_.launches[launch].is_concurrent) ++time;
       for (const int slot : slots_[launch]) {
         if (slot < 0 || slots[slot].kind != Slot::Kind::kTemporary) continue;
         Lifetime& lifetime = lifetimes[slot];
-        if (lifetime.bytes == 0) lifetime = {slots[slot].count * SizeOf(slots[slot].type), launch};
-        lifetime.last = launch;
+        if (lifetime.bytes == 0) lifetime = {slots[slot].count * SizeOf(slots[slot].type), time};
+        lifetime.last = time;
       }
     }
     const ArenaLayout arena = PackArena(lifetimes);
@@ -174,6 +210,8 @@ class Planner {
   Schedule schedule_;
   Plan plan_;
   std::vector<std::vector<int>> slots_;  // Of each launch's pointers.
+  absl::flat_hash_set<int> stored_;
+  std::vector<int> in_flight_;  // What the launches store that the next one may run beside.
   absl::flat_hash_map<std::vector<int64_t>, Precedent> precedents_;
 };
 

@@ -35,6 +35,7 @@ struct PlannedLaunch {
   std::vector<Address> addresses;
   std::vector<TensorMap> tensor_maps;  // The arguments end with these.
   Work work;
+  bool is_concurrent = false;  // Whether it may run beside the launch before it.
 };
 
 struct Plan {

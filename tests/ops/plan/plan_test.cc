@@ -62,6 +62,40 @@ TEST(Arena, AChainOfLaunchesNeedsTwoTemporaries) {
   EXPECT_EQ(planning.main.arena_bytes, 2 * 100 * 64 * 4);
 }
 
+std::vector<bool> ConcurrentLaunches(const Snippet& snippet) {
+  const Planning planning =
+      PlanCase(Record(snippet, Fill::kSmall), jit::TargetByName("sm_90").value()).value();
+  std::vector<bool> concurrent;
+  for (const PlannedLaunch& launch : planning.main.launches)
+    concurrent.push_back(launch.is_concurrent);
+  return concurrent;
+}
+
+constexpr char kMatrices[] = "x: f16[64,64], a: f16[64,64], b: f16[64,64]";
+
+TEST(Concurrency, IndependentSmallMatmulsRunSideBySide) {
+  EXPECT_EQ(ConcurrentLaunches({kMatrices, "p = matmul(x, a); q = matmul(x, b); y = matmul(p, q)"}),
+            std::vector({false, true, false}));
+  EXPECT_EQ(ConcurrentLaunches({kMatrices, "p = matmul(x, a); q = matmul(p, b); y = matmul(q, x)"}),
+            std::vector({false, false, false}));
+}
+
+TEST(Concurrency, AScatterWaitsForTheCopyThatItWritesInto) {
+  EXPECT_EQ(ConcurrentLaunches({"x: f32[64,64], i: i64[2,64], u: f32[2,64]",
+                                "s = scatter_elements(x, i, u); y = cumsum(s, 1)"}),
+            std::vector({false, false, false}));
+}
+
+TEST(Concurrency, ConcurrentLaunchesShareNoMemory) {
+  const Snippet snippet = {"x: i32[100,64], z: i32[100,64]",
+                           "p = cumsum(x, 1); q = cumsum(p, 1); r = cumsum(z, 1); "
+                           "s = add(q, r); y = cumsum(s, 1)"};
+  EXPECT_EQ(ConcurrentLaunches(snippet), std::vector({false, false, true, false}));
+  const Case test_case = Record(snippet, Fill::kSmall);
+  EXPECT_EQ(PlanCase(test_case, jit::TargetByName("sm_90").value())->main.arena_bytes,
+            3 * 100 * 64 * 4);
+}
+
 // Checks one more run, whose inputs and outputs lie at new addresses.
 class Repeated {
  public:
