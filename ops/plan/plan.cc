@@ -78,19 +78,19 @@ class Planner {
       return schedule_.slots[slot].kind == Slot::Kind::kTemporary && !stored_.contains(slot);
     };
     // Any other launch writes memory that its neighbours may use.
-    const bool may_overlap = launches.size() == 1 && !group.stores.empty() &&
+    const bool may_overlap = launches.size() == 1 && launches[0].clearance.pieces().size() == 1 &&
+                             !group.stores.empty() &&
                              std::ranges::all_of(group.stores, is_new, &Store::slot);
     const auto must_wait = [&](int slot) {
       const bool is_small_matmul = std::holds_alternative<family::Matmul>(group.operation) &&
                                    launches[0].asked.grid[0] < target_.sm_count;
       return is_small_matmul ? absl::c_linear_search(in_flight_, slot) : stored_.contains(slot);
     };
-    if (may_overlap && !in_flight_.empty() && in_flight_.size() < kMaxInFlight &&
-        absl::c_none_of(slots_.back(), must_wait)) {
-      launches[0].is_concurrent = true;
-    } else {
-      in_flight_.clear();
-    }
+    const bool is_concurrent = may_overlap && !in_flight_.empty() &&
+                               in_flight_.size() < kMaxInFlight &&
+                               absl::c_none_of(slots_.back(), must_wait);
+    for (PlannedLaunch& launch : launches) launch.is_concurrent = is_concurrent;
+    if (!is_concurrent) in_flight_.clear();
     for (const Store& store : group.stores) {
       stored_.insert(store.slot);
       if (may_overlap) in_flight_.push_back(store.slot);
@@ -105,7 +105,6 @@ class Planner {
     }
     for (size_t launch = precedent.first_launch; launch < precedent.end_launch; ++launch) {
       plan_.launches.push_back(plan_.launches[launch]);
-      plan_.launches.back().is_concurrent = false;
       for (int& slot : slots_.emplace_back(std::vector(slots_[launch]))) {
         if (slot >= 0)
           slot = slots[std::ranges::find(precedent.slots, slot) - precedent.slots.begin()];

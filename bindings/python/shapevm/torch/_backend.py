@@ -120,7 +120,7 @@ def _weight_ids(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> set[int]
 
 def _needs_wrapper(graph: torch.fx.Graph, input_count: int) -> bool:
     """Whether AOTAutograd has work to do around a call. Its wrapper is slow even with none."""
-    facts = torch._guards.TracingContext.get().fw_metadata
+    facts = getattr(torch._guards.TracingContext.try_get(), "fw_metadata", None)
     results = [x for node in graph.output_node().all_input_nodes for x in _tensors(node)]
     return bool(
         facts is None
