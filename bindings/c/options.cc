@@ -1,6 +1,5 @@
 #include "bindings/c/options.h"
 
-#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <limits>

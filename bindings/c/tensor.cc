@@ -1,6 +1,5 @@
 #include "bindings/c/tensor.h"
 
-#include <memory>
 #include <string>
 #include <utility>
 

@@ -6,7 +6,7 @@
 #include "frontend/lower/operators.h"
 #include "frontend/read/order.h"
 #include "ops/ir/host_tensor.h"
-#include "vm/format/shape_limits.h"
+#include "vm/format/program.h"
 
 namespace shapevm::onnx {
 

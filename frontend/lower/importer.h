@@ -5,8 +5,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <optional>
-#include <string>
 #include <tuple>
 #include <utility>
 #include <variant>

@@ -6,14 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "base/download.h"
 #include "base/math.h"
 #include "base/status.h"
 #include "vm/format/program.h"
-#include "vm/format/shape_limits.h"
 
 namespace shapevm::onnx {
 namespace {

@@ -62,8 +62,6 @@
   X(MemFreeHost, 2000)                               \
   X(MemcpyHtoDAsync, 3020)                           \
   X(MemcpyDtoHAsync, 3020)                           \
-  X(MemcpyDtoDAsync, 3020)                           \
-  X(MemsetD8Async, 3020)                             \
   X(PointerGetAttributes, 7000)
 
 // Those that a usable driver may lack.

@@ -43,8 +43,7 @@ absl::Status Kernel::Initialize(const std::string& symbol) {
     return context.Call(&Driver::FuncGetAttribute, value, attribute, function_);
   };
   RETURN_IF_ERROR(query(&max_threads_per_block_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-  RETURN_IF_ERROR(query(&static_shared_bytes_, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
-  return query(&registers_per_thread_, CU_FUNC_ATTRIBUTE_NUM_REGS);
+  return query(&static_shared_bytes_, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
 }
 
 absl::StatusOr<ClearedKernel> ClearedKernel::Create(std::shared_ptr<const Kernel> kernel,

@@ -33,7 +33,6 @@ class Kernel {
   const std::shared_ptr<const LoadedCubin>& cubin() const { return cubin_; }
   int max_threads_per_block() const { return max_threads_per_block_; }
   int static_shared_bytes() const { return static_shared_bytes_; }
-  int registers_per_thread() const { return registers_per_thread_; }
 
  private:
   friend class ClearedKernel;
@@ -45,7 +44,6 @@ class Kernel {
   CUfunction function_ = nullptr;
   int max_threads_per_block_ = 0;
   int static_shared_bytes_ = 0;
-  int registers_per_thread_ = 0;
 };
 
 // A kernel with a geometry that it can run: the only thing that a Stream or a Graph launches.

@@ -95,16 +95,6 @@ absl::Status Stream::CopyToHost(void* host, const void* device, int64_t bytes) c
   return Synchronize();
 }
 
-absl::Status Stream::CopyOnDevice(void* to, const void* from, int64_t bytes) const {
-  if (bytes == 0) return absl::OkStatus();
-  return context().Call(&Driver::MemcpyDtoDAsync, Address(to), Address(from), bytes, handle_);
-}
-
-absl::Status Stream::Fill(void* device, uint8_t value, int64_t bytes) const {
-  if (bytes == 0) return absl::OkStatus();
-  return context().Call(&Driver::MemsetD8Async, Address(device), value, bytes, handle_);
-}
-
 absl::Status Stream::Record(const Event& event) const {
   return context().QuickCall(&Driver::EventRecord, event.event_.get(), handle_);
 }

@@ -53,8 +53,6 @@ class Stream {
   absl::Status CopyToDevice(void* device, const void* host, int64_t bytes) const;
   // Waits for the copy, and so for all work before it.
   absl::Status CopyToHost(void* host, const void* device, int64_t bytes) const;
-  absl::Status CopyOnDevice(void* to, const void* from, int64_t bytes) const;
-  absl::Status Fill(void* device, uint8_t value, int64_t bytes) const;
 
   absl::Status Record(const Event& event) const;
   // Later work on this stream follows the event. The host does not wait.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <tuple>
 
 #include "ops/fuse/group.h"

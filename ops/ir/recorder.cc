@@ -1,6 +1,5 @@
 #include "ops/ir/recorder.h"
 
-#include <functional>
 #include <limits>
 #include <tuple>
 #include <utility>
@@ -165,7 +164,10 @@ absl::StatusOr<std::shared_ptr<const Region>> Recorder::Expand(const Region& reg
   }
   std::vector<NodeId> outputs = region.outputs();
   for (NodeId& output : outputs) output = new_ids[output];
-  return std::move(pending_->graph).Finish(std::move(outputs)).region;
+  auto finished = std::move(pending_->graph).Finish(std::move(outputs));
+  if (finished.inputs.size() != pending_->inputs.size())
+    return absl::InternalError("the expansion of a composite primitive lost an operand");
+  return std::move(finished.region);
 }
 
 // The inverse of Enter. A small literal is known again, so that arithmetic on it folds.

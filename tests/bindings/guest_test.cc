@@ -213,7 +213,7 @@ class CallersAllocator {
 
   void Deallocate(void* block, size_t size) {
     EXPECT_EQ(lent.extract(block).mapped(), size);
-    EXPECT_TRUE(other_.Fill(block, 0xff, size).ok());
+    EXPECT_TRUE(other_.CopyToDevice(block, std::string(size, '\xff').data(), size).ok());
     EXPECT_TRUE(other_.Synchronize().ok());
     ++returned;
   }

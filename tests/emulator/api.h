@@ -45,10 +45,6 @@ CUresult MemcpyHtoDAsync(Context& context, CUdeviceptr to, const void* from, siz
                          CUstream stream);
 CUresult MemcpyDtoHAsync(Context& context, void* to, CUdeviceptr from, size_t size,
                          CUstream stream);
-CUresult MemcpyDtoDAsync(Context& context, CUdeviceptr to, CUdeviceptr from, size_t size,
-                         CUstream stream);
-CUresult MemsetD8Async(Context& context, CUdeviceptr to, unsigned char value, size_t size,
-                       CUstream stream);
 CUresult PointerGetAttributes(Device& device, unsigned count, CUpointer_attribute* attributes,
                               void** values, CUdeviceptr address);
 

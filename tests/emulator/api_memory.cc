@@ -91,22 +91,6 @@ CUresult MemcpyDtoHAsync(Context& context, void* to, CUdeviceptr from, size_t si
   return copy(context, to, ToPointer(from), size, stream);
 }
 
-CUresult MemcpyDtoDAsync(Context& context, CUdeviceptr to, CUdeviceptr from, size_t size,
-                         CUstream stream) {
-  if (size == 0) return CUDA_SUCCESS;
-  if (!IsOnDevice(context, to, size) || !IsOnDevice(context, from, size)) {
-    return CUDA_ERROR_INVALID_VALUE;
-  }
-  return CopyLater(context, ToPointer(to), ToPointer(from), size, stream);
-}
-
-CUresult MemsetD8Async(Context& context, CUdeviceptr to, unsigned char value, size_t size,
-                       CUstream stream) {
-  if (size == 0) return CUDA_SUCCESS;
-  if (!IsOnDevice(context, to, size)) return CUDA_ERROR_INVALID_VALUE;
-  return context.Enqueue(stream, [=] { std::memset(ToPointer(to), value, size); });
-}
-
 CUresult PointerGetAttributes(Device& device, unsigned count, CUpointer_attribute* attributes,
                               void** values, CUdeviceptr address) {
   const Memory::Allocation* allocation =

@@ -139,9 +139,8 @@ TEST_F(Driver, EachCallFailsInTurnWithItsNameNoLeakAndAWorkingExecutor) {
                             "cuOccupancyMaxActiveBlocksPerMultiprocessor",
                             // Only for a stream of the caller's own.
                             "cuStreamGetCaptureInfo",
-                            // Only for much shared memory, for clusters, or in tests.
-                            "cuFuncSetAttribute", "cuGraphKernelNodeSetAttribute",
-                            "cuMemcpyDtoDAsync", "cuMemsetD8Async"));
+                            // Only for much shared memory, or for clusters.
+                            "cuFuncSetAttribute", "cuGraphKernelNodeSetAttribute"));
 }
 
 TEST_F(Driver, EachKernelsCompileFailsInTurn) {

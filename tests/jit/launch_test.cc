@@ -24,7 +24,8 @@ class LaunchTest : public DeviceTest {
     kernel_ = KernelTable(context_, {{cache.path()}}).Resolve({DigitKernel()}).value()[0];
     stream_ = Stream::Create(context_).value();
     cells_ = AllocateDeviceMemory(context_, 8 * (kBlocks + kSpareCells)).value();
-    ASSERT_OK(stream_->Fill(cells_.get(), 0, 8 * (kBlocks + kSpareCells)));
+    const std::vector<uint64_t> zeros(kBlocks + kSpareCells);
+    ASSERT_OK(stream_->CopyToDevice(cells_.get(), zeros.data(), 8 * std::ssize(zeros)));
   }
 
   absl::StatusOr<ClearedKernel> Clear(Geometry geometry, const Target& target) const {

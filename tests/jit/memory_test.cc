@@ -15,7 +15,6 @@ using MemoryTest = DeviceTest;
 TEST_F(MemoryTest, AHostSourceMayChangeOnReturn) {
   const Stream stream = Stream::Create(context_).value();
   const DeviceMemory first = AllocateDeviceMemory(context_, 4).value();
-  const DeviceMemory second = AllocateDeviceMemory(context_, 4).value();
   const MappedMemory pinned = MappedMemory::Create(context_, 4).value();
   int32_t pageable = 0;
   int32_t value = 7;
@@ -23,8 +22,7 @@ TEST_F(MemoryTest, AHostSourceMayChangeOnReturn) {
     *source = ++value;
     ASSERT_OK(stream.CopyToDevice(first.get(), source, 4));
     *source = -1;
-    ASSERT_OK(stream.CopyOnDevice(second.get(), first.get(), 4));
-    ASSERT_OK(stream.CopyToHost(source, second.get(), 4));
+    ASSERT_OK(stream.CopyToHost(source, first.get(), 4));
     EXPECT_EQ(*source, value);
   }
 }

@@ -12,7 +12,6 @@
 #include "base/status.h"
 #include "vm/format/bytecode.h"
 #include "vm/format/bytecode_format.h"
-#include "vm/format/shape_limits.h"
 
 namespace shapevm::vm {
 namespace {

@@ -7,7 +7,6 @@
 #include "base/math.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "vm/format/shape_limits.h"
 
 namespace shapevm::vm {
 namespace {
@@ -87,6 +86,12 @@ std::string Quote(absl::string_view name) {
     name.remove_prefix(length);
   }
   return text + '"';
+}
+
+absl::Status CheckShape(absl::Span<const int64_t> shape) {
+  if (IsValidShape(shape)) return absl::OkStatus();
+  return Invalid("the shape ", ToString(shape), " is negative or too large: the limits are ",
+                 kMaxRank, " axes and ", kMaxElements, " elements");
 }
 
 }  // namespace shapevm::vm

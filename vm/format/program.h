@@ -23,6 +23,9 @@ inline constexpr int kMaxOperands = 1 << 16;  // Also results, inputs and output
 inline constexpr int kMaxAttributes = 256;
 inline constexpr int kMaxCallDepth = 1000;
 
+// Refuses a shape that came from a file or a caller, and names the limits.
+absl::Status CheckShape(absl::Span<const int64_t> shape);
+
 // Holds a tensor, a list of tensors, or nothing. A function's inputs arrive in its first registers.
 using Register = int32_t;
 using Registers = absl::InlinedVector<Register, 4>;

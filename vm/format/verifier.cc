@@ -4,7 +4,6 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "base/status.h"
-#include "vm/format/shape_limits.h"
 
 namespace shapevm::vm {
 namespace {

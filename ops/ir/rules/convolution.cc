@@ -9,7 +9,6 @@
 #include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/layout.h"
 #include "ops/ir/rules/topics.h"
-#include "ops/ir/rules/window.h"
 
 namespace shapevm::rules {
 namespace {

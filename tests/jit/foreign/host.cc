@@ -87,7 +87,9 @@ void* HostTest::FindEntryPoint(const char* name, int version) {
 CUdeviceptr HostTest::Zeros(size_t words) const {
   CUdeviceptr address = 0;
   EXPECT_TRUE(driver_->MemAlloc(&address, 4 * words).ok());
-  EXPECT_TRUE(driver_->MemsetD8Async(address, 0, 4 * words, nullptr).ok());
+  EXPECT_TRUE(
+      driver_->MemcpyHtoDAsync(address, std::vector<uint32_t>(words).data(), 4 * words, nullptr)
+          .ok());
   EXPECT_TRUE(driver_->StreamSynchronize(nullptr).ok());
   return address;
 }
