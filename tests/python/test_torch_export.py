@@ -31,6 +31,10 @@ def check(function, place, *args, **tolerances):
     )
 
 
+def test_a_size_from_data_may_be_named_like_a_type(place):
+    check(lambda x: [x[x > low] for low in range(9)], place, torch.arange(9.0))  # The last is u8.
+
+
 def test_scans_and_sorts(place):
     def results(x, ties):
         return {

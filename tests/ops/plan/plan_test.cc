@@ -81,19 +81,19 @@ TEST(Concurrency, IndependentSmallMatmulsRunSideBySide) {
 }
 
 TEST(Concurrency, AScatterWaitsForTheCopyThatItWritesInto) {
-  EXPECT_EQ(ConcurrentLaunches({"x: f32[64,64], i: i64[2,64], u: f32[2,64]",
-                                "s = scatter_elements(x, i, u); y = cumsum(s, 1)"}),
-            std::vector({false, false, false}));
+  EXPECT_EQ(
+      ConcurrentLaunches({"x: f32[64,64], i: i64[2,64], u: f32[2,64]",
+                          "s = scatter_elements(x, i, u, combine=\"sum\"); y = cumsum(s, 1)"}),
+      std::vector({false, false, false}));
 }
 
 TEST(Concurrency, ConcurrentLaunchesShareNoMemory) {
-  const Snippet snippet = {"x: i32[100,64], z: i32[100,64]",
-                           "p = cumsum(x, 1); q = cumsum(p, 1); r = cumsum(z, 1); "
-                           "s = add(q, r); y = cumsum(s, 1)"};
+  const Snippet snippet = {
+      kMatrices, "p = cumsum(x, 1); q = cumsum(p, 1); r = cumsum(a, 1); y = matmul(q, r)"};
   EXPECT_EQ(ConcurrentLaunches(snippet), std::vector({false, false, true, false}));
   const Case test_case = Record(snippet, Fill::kSmall);
   EXPECT_EQ(PlanCase(test_case, jit::TargetByName("sm_90").value())->main.arena_bytes,
-            3 * 100 * 64 * 4);
+            3 * 64 * 64 * 2);
 }
 
 // Checks one more run, whose inputs and outputs lie at new addresses.

@@ -70,7 +70,8 @@ def _describe(example: Any) -> str:
     if _dtype_of(example).is_complex:
         raise shapevm.UnsupportedError("complex inputs and results are not supported")
     sizes = [expression(size) for size in getattr(example, "shape", ())]
-    axes = [str(size) if size.is_Integer or size.is_Symbol else "?" for size in sizes]
+    # A symbol may be named like a type, as u8 is.
+    axes = [quote(x.name) if x.is_Symbol else str(x) if x.is_Integer else "?" for x in sizes]
     return f"{type_name(_dtype_of(example))}[{', '.join(axes)}]"
 
 
