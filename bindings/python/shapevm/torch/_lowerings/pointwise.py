@@ -262,7 +262,9 @@ def _logarithm(base: int, call: Call, x: Value) -> Value:
     y = x.op("log") / math.log(base)
     if call.dtype != torch.float64:
         return y
-    return (x.like(base) ** y.op("round")).equal(x).where(y.op("round"), y)
+    whole = y.op("round")
+    is_power = abs(x.like(base) ** whole - x) <= x * 2**-50  # CUDA's pow may be off by 2 ulp.
+    return (is_power & ~whole.equal(0)).where(whole, y)
 
 
 lowers("log2", "prims::log2")(partial(_logarithm, 2))
