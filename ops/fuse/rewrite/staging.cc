@@ -39,7 +39,7 @@ void StageConvolutions(Editor& editor, const Region& region, const Boundary& bou
     if (!editor[id].Is<primitive::Matmul>() || editor.IsReplaced(id)) continue;
     const NodeId windows = editor.Operand(id);
     const NodeId image = editor.Base(windows);
-    if (editor[windows].count() < 2 * editor[image].count()) continue;
+    if (editor[windows].count() <= editor[image].count()) continue;
     const int64_t last = std::ssize(editor[windows].shape) - 1;
     const std::optional<int64_t> channels = FastestAxis(region.nodes(), windows, last);
     if (!channels) continue;
@@ -52,7 +52,8 @@ void StageConvolutions(Editor& editor, const Region& region, const Boundary& bou
     NodeId source = image;
     while (editor[source].Is<primitive::Pad>()) source = editor.Operand(source);
     const int64_t size = editor[source].shape[*channels];
-    if (layouts[source].strides[*channels] != 1 || size != editor[image].shape[*channels]) {
+    if (editor[windows].count() >= 2 * editor[image].count() &&
+        (layouts[source].strides[*channels] != 1 || size != editor[image].shape[*channels])) {
       node.operands[0] = editor.Rebase(windows, CopyAlong(editor, image, *channels));
     }
     // Constant filters have been laid out already.
