@@ -134,6 +134,14 @@ nb::list FunctionNames(const Module& module) {
   return names;
 }
 
+// Stands for tuple(map(id, objects)), which is slow for a model's hundreds of weights.
+nb::bytes Identities(const nb::tuple& objects) {
+  std::vector<const void*> addresses;
+  addresses.reserve(objects.size());
+  for (const nb::handle object : objects) addresses.push_back(object.ptr());
+  return nb::bytes(addresses.data(), addresses.size() * sizeof(void*));
+}
+
 nb::dict StatsOf(Executor& executor) {
   const svm_stats stats = executor.Stats();
   nb::dict fields;
@@ -157,6 +165,7 @@ void Define(nb::module_& core) {
   nb::set_leak_warnings(false);
   Py_AtExit(Executor::StopAll);
   core.attr("version") = svm_version();
+  core.def("identities", Identities);
   DefineTensor(core);
 
   nb::class_<Runtime>(core, "Runtime")

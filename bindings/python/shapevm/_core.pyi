@@ -5,6 +5,8 @@ from numpy.typing import DTypeLike, NDArray
 
 version: str
 
+def identities(objects: tuple[Any, ...], /) -> bytes: ...
+
 _Parameter: TypeAlias = tuple[str, str | None, tuple[int | str | None, ...] | None, bool]
 
 @final

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 import shapevm
+from shapevm._core import identities
 from shapevm.torch._calls import run
 from shapevm.torch._graph import Translator
 from shapevm.torch._memory import traced
@@ -86,7 +87,7 @@ class FrozenGraph(CompiledGraph):
         super().__init__(module, runtime, memory_limit)
         self._first_weights = weights
         self._frozen: dict[str, int] | None = None
-        self._models: dict[tuple[int, ...], shapevm.Model] = {}
+        self._models: dict[bytes, shapevm.Model] = {}
 
     def _bind(self, args: Sequence[Any]) -> tuple[shapevm.Model, Sequence[Any]]:
         if self._frozen is None:
@@ -95,7 +96,7 @@ class FrozenGraph(CompiledGraph):
             self._select_inputs = _select([at for x, at in self._inputs.items() if x not in frozen])
             self._select_weights, self._frozen = _select(list(frozen.values())), frozen
         weights = self._select_weights(args)
-        key = tuple(map(id, weights))
+        key = identities(tuple(weights))
         if (model := self._models.get(key)) is None:
             named = dict(zip(self._frozen, weights, strict=True))
             model = self._models[key] = self._program.load(self._runtime, named, self._memory_limit)
@@ -104,6 +105,6 @@ class FrozenGraph(CompiledGraph):
         return model, self._select_inputs(args)
 
 
-def _forget(graph: "weakref.ref[FrozenGraph]", key: tuple[int, ...]) -> None:
+def _forget(graph: "weakref.ref[FrozenGraph]", key: bytes) -> None:
     if alive := graph():
         alive._models.pop(key, None)
