@@ -298,10 +298,11 @@ def test_jax_arrays_are_uploaded_and_mixed_with_others(gpu, streamed):
 
 def test_a_call_leaves_no_jax_array_but_its_result(gpu):
     model, jax = gpu.assemble(DOUBLE), Jax()
-    result = model(x := jax.array(np.ones(54_321, np.float32)))
+    x = jax.array(np.ones(54_321, np.float32)).block_until_ready()
+    before = jax.module.live_arrays()
+    result = model(x).block_until_ready()
     gc.collect()  # Until then, JAX holds an array that it has lent.
-    live = {id(each) for each in jax.module.live_arrays() if each.size == x.size}
-    assert live == {id(x), id(result)}
+    assert set(map(id, jax.module.live_arrays())) - set(map(id, before)) == {id(result)}
 
 
 def test_jax_arrays_are_not_written(gpu):

@@ -24,7 +24,7 @@ Array SplitMix(const Array& state, const Array& position) {
 
 // Draws start at unrelated places of the generator's one cycle.
 Array StartOfDraw(OpCall& call) {
-  const Array seed = Scalar(call, DType::kU64, call.Int("seed"));
+  Array seed = Scalar(call, DType::kU64, call.Int("seed"));
   const auto start = [&](const Array& from, const Array& draw) {
     return SplitMix(SplitMix(from, Scalar(call, DType::kI64, 0)), draw);
   };
