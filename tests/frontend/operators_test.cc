@@ -1,7 +1,5 @@
 // Keeps the reference page in step with the table of operators.
 
-#include "frontend/lower/operators.h"
-
 #include <cstdlib>
 #include <string>
 #include <utility>
