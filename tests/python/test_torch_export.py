@@ -230,6 +230,17 @@ def test_logarithms_are_exact_at_the_powers_of_their_base(place):
     assert shapevm.from_torch(lambda x: x.log2(), x, device=place)(x).tolist() == list(range(40))
 
 
+@pytest.mark.parametrize("aligned", [False, True])
+def test_a_reflected_sample_halfway_between_pixels_rounds_as_in_pytorch(place, aligned):
+    places = torch.arange(-32, 33) / 8
+    check(
+        lambda x, grid: F.grid_sample(x, grid, "nearest", "reflection", aligned),
+        place,
+        torch.arange(20.0).reshape(1, 1, 4, 5),
+        torch.cartesian_prod(places, places)[None, None],
+    )
+
+
 def test_a_program_with_no_inputs_gives_tensors():
     def function():
         return torch.arange(3, dtype=torch.bfloat16), torch.ones(())

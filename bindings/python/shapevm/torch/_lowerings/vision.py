@@ -63,13 +63,12 @@ lowers("_upsample_bicubic2d_aa.default")(partial(_antialias, "cubic"))
 def _grid_sample(
     call: Call, x: Value, grid: Value, mode: int = 0, padding: int = 0, align_corners: bool = True
 ) -> Value:
-    return x.op(
-        "grid_sample",
-        grid,
-        mode=("linear", "nearest", "cubic")[mode],
-        padding=("zeros", "edge", "reflect")[padding],
-        align_corners=align_corners,
-    )
+    method, outside = ("linear", "nearest", "cubic")[mode], ("zeros", "edge", "reflect")[padding]
+    if (method, outside) == ("nearest", "reflect"):  # The op rounds first, and PyTorch last.
+        x, grid, outside = x.widen(), grid.widen(), "edge"
+        grid = (abs(grid) <= 1).where(grid, 1 - abs((grid + 1).op("mod", grid.like(4)) - 2))
+    y = x.op("grid_sample", grid, mode=method, padding=outside, align_corners=align_corners)
+    return y.to(call.dtype)
 
 
 @lowers("cudnn_affine_grid_generator")
