@@ -39,8 +39,6 @@ UNDEFINED = re.compile(
 )
 # PyTorch's default for these is unstable, and halves and integers have many ties.
 UNSTABLE = {"argsort", "kthvalue", "sort", "topk"}
-# Its samples cancel terms near 1,000, so that in halves PyTorch misses float64 too.
-ILL_CONDITIONED = {"nn.functional.multi_head_attention_forward"}
 TOLERANCES = {torch.float64: 1e-6, torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 5e-2}
 MAX_SAMPLES = 20 if EVERYTHING else 6
 
@@ -52,7 +50,7 @@ CASES = [
     for dtype, names in QUICK.items()
     for op in op_db
     if op.supports_dtype(dtype, "cpu") and not UNDEFINED.search(op.full_name)
-    if dtype == torch.float32 or op.full_name not in UNSTABLE | ILL_CONDITIONED
+    if dtype == torch.float32 or op.full_name not in UNSTABLE
     if EVERYTHING or op.full_name in names.split()
 ]
 
