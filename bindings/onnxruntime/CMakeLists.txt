@@ -15,7 +15,7 @@ if(api_version LESS 23)
 endif()
 
 add_library(shapevm_onnxruntime MODULE
-  api.cc factory.cc fused_node.cc gpu_memory.cc model_writer.cc partition.cc provider.cc)
+  api.cc caller.cc factory.cc fused_node.cc gpu_memory.cc model_writer.cc partition.cc provider.cc)
 target_include_directories(shapevm_onnxruntime PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(shapevm_onnxruntime SYSTEM PRIVATE ${SHAPEVM_ONNXRUNTIME_INCLUDE_DIR})
 target_link_libraries(shapevm_onnxruntime PRIVATE shapevm::shapevm)

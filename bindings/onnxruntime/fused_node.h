@@ -1,11 +1,13 @@
 // Runs one group of nodes, which ONNX Runtime sees as a single node.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
 
 #include "bindings/onnxruntime/api.h"
+#include "bindings/onnxruntime/caller.h"
 #include "bindings/onnxruntime/model_writer.h"
 
 namespace shapevm::ort {
@@ -20,17 +22,16 @@ class FusedNode : public OrtNodeComputeInfo {
 
  private:
   void Run(OrtKernelContext* context);
-  svm::Executor TakeExecutor();
-  void ReturnExecutor(svm::Executor executor);
+  std::unique_ptr<Caller> TakeCaller();
+  std::unique_ptr<Caller> MakeCallerForAnyShapes();
+  void ReturnCaller(std::unique_ptr<Caller> caller);
 
   const svm::Runtime& runtime_;
   const std::optional<void*> stream_;
-  const ImportedFragment imported_;
-  const svm_function* const function_;
-  std::vector<svm_dtype> output_dtypes_;  // ONNX Runtime sizes its buffers by these.
 
   std::mutex mutex_;
-  std::vector<svm::Executor> idle_;  // The latest used is last.
+  ImportedFragment imported_;
+  std::vector<std::unique_ptr<Caller>> idle_;  // The latest used is last.
 };
 
 }  // namespace shapevm::ort

@@ -1,5 +1,6 @@
 #include "bindings/onnxruntime/model_writer.h"
 
+#include <algorithm>
 #include <cstring>
 #include <limits>
 #include <string_view>
@@ -29,7 +30,7 @@ struct TensorField {
 struct EntryField { enum : uint8_t { kKey = 1, kValue }; };
 struct ValueField { enum : uint8_t { kName = 1, kType }; };
 struct TypeField { enum : uint8_t { kTensorType = 1, kElementType = 1, kShape = 2 }; };
-struct ShapeField { enum : uint8_t { kDim = 1, kDimValue = 1 }; };
+struct ShapeField { enum : uint8_t { kDim = 1, kDimValue = 1, kDimName }; };
 // clang-format on
 
 // The importer would copy a weight that is misaligned.
@@ -64,27 +65,37 @@ const OrtTensorTypeAndShapeInfo* TensorInfoOf(const OrtValueInfo* value) {
   return Get<const OrtTensorTypeAndShapeInfo*>(Api().CastTypeInfoToTensorInfo, type);
 }
 
-// It states no shape: ONNX Runtime checks those of the model's inputs, and only guesses the rest.
-void WriteValue(Writer value, const OrtValueInfo* info) {
-  const ONNXTensorElementDataType element = TypeOf(TensorInfoOf(info)).element;
+void WriteShape(Writer& tensor, const OrtTensorTypeAndShapeInfo* info) {
+  const std::vector<int64_t> sizes = TypeOf(info).shape;
+  if (sizes.empty()) return;  // An unknown rank looks the same.
+  std::vector<const char*> names(sizes.size());
+  Check(Api().GetSymbolicDimensions(info, names.data(), names.size()));
+  Writer shape(tensor, TypeField::kShape);
+  for (size_t axis = 0; axis < sizes.size(); ++axis) {
+    Writer dimension(shape, ShapeField::kDim);
+    if (sizes[axis] >= 0) {
+      dimension.add_int64(ShapeField::kDimValue, sizes[axis]);
+    } else {
+      dimension.add_string(ShapeField::kDimName, names[axis] != nullptr ? names[axis] : "");
+    }
+  }
+}
+
+enum class Shapes : uint8_t { kAny, kExpected };
+
+void WriteValue(Writer value, const OrtValueInfo* info, Shapes shapes) {
+  const OrtTensorTypeAndShapeInfo* known = TensorInfoOf(info);
   value.add_string(ValueField::kName, NameOf(info));
   Writer type(value, ValueField::kType);
-  Writer(type, TypeField::kTensorType).add_int32(TypeField::kElementType, element);
+  Writer tensor(type, TypeField::kTensorType);
+  tensor.add_int32(TypeField::kElementType, TypeOf(known).element);
+  if (shapes == Shapes::kExpected) WriteShape(tensor, known);
 }
 
 // A body's shapes give the rank of a loop's counter, and the results of a loop that never runs.
 void WriteBodyValue(Writer value, const OrtValueInfo* info) {
-  value.add_string(ValueField::kName, NameOf(info));
-  if (!IsTensor(info)) return;
-  const TensorType known = TypeOf(TensorInfoOf(info));
-  Writer type(value, ValueField::kType);
-  Writer tensor(type, TypeField::kTensorType);
-  tensor.add_int32(TypeField::kElementType, known.element);
-  if (known.shape.empty()) return;  // An unknown rank looks the same.
-  Writer shape(tensor, TypeField::kShape);
-  for (const int64_t size : known.shape) {
-    Writer(shape, ShapeField::kDim).add_int64(ShapeField::kDimValue, size);
-  }
+  if (!IsTensor(info)) return value.add_string(ValueField::kName, NameOf(info));
+  WriteValue(std::move(value), info, Shapes::kExpected);
 }
 
 template <typename Element>
@@ -283,38 +294,55 @@ void WriteVersions(Writer model, const OrtGraph* graph) {
 void WriteStructure(Writer graph, const Fragment& fragment, bool model_has_path) {
   for (const OrtNode* node : fragment.nodes)
     WriteNode({graph, GraphField::kNode}, node, model_has_path);
-  for (const OrtValueInfo* input : fragment.inputs) WriteValue({graph, GraphField::kInput}, input);
   for (const OrtValueInfo* output : fragment.outputs)
-    WriteValue({graph, GraphField::kOutput}, output);
+    WriteValue({graph, GraphField::kOutput}, output, Shapes::kAny);
 }
 
-std::string WriteModel(const OrtGraph* graph, const Fragment& fragment, bool has_path) {
-  std::string model;
-  WriteVersions(Writer(model), graph);
-  const size_t graph_start = model.size();
-  model.append(kHeaderBytes, '\0');
-  WriteStructure(Writer(model), fragment, has_path);
-
-  const std::vector<Initializer> initializers = DescribeConstants(fragment, has_path);
-  size_t room = model.size();
-  for (const auto& [description, elements] : initializers) {
-    room += 3 * kHeaderBytes + description.size() + kWeightAlignment + elements.size();
-  }
-  model.reserve(room);
-  for (const Initializer& initializer : initializers) AppendInitializer(model, initializer);
-  const size_t graph_bytes = model.size() - graph_start - kHeaderBytes;
-  model.replace(graph_start, kHeaderBytes, FieldHeader(ModelField::kGraph, graph_bytes));
-  return model;
+std::string DescribeInputs(const Fragment& fragment, Shapes shapes) {
+  std::string fields;
+  Writer graph(fields);
+  for (const OrtValueInfo* input : fragment.inputs)
+    WriteValue({graph, GraphField::kInput}, input, shapes);
+  return fields;
 }
 
 }  // namespace
 
-ImportedFragment Import(const OrtGraph* graph, const Fragment& fragment) {
-  const char* path = Get<const char*>(Api().Graph_GetModelPath, graph);
-  if (path != nullptr && *path == '\0') path = nullptr;
-  auto model = std::make_unique<const std::string>(WriteModel(graph, fragment, path != nullptr));
-  svm::Module module = svm::Module::LoadMemory(*model, {.path = path, .borrow = true});
-  return {std::move(model), std::move(module)};
+ImportedFragment::ImportedFragment(const OrtGraph* graph, const Fragment& fragment)
+    : inputs_of_any_shape_(DescribeInputs(fragment, Shapes::kAny)) {
+  if (const char* path = Get<const char*>(Api().Graph_GetModelPath, graph)) path_ = path;
+  WriteVersions(Writer(model_), graph);
+  graph_start_ = model_.size();
+  model_.append(kHeaderBytes, '\0');
+  WriteStructure(Writer(model_), fragment, !path_.empty());
+
+  const std::string inputs = DescribeInputs(fragment, Shapes::kExpected);
+  const std::vector<Initializer> initializers = DescribeConstants(fragment, !path_.empty());
+  size_t room = model_.size() + inputs.size();
+  for (const auto& [description, elements] : initializers) {
+    room += 3 * kHeaderBytes + description.size() + kWeightAlignment + elements.size();
+  }
+  model_.reserve(room);
+  for (const Initializer& initializer : initializers) AppendInitializer(model_, initializer);
+  inputs_start_ = model_.size();
+  Load(inputs);
+}
+
+bool ImportedFragment::ForgetShapes() {
+  if (inputs_of_any_shape_.empty()) return false;
+  Load(inputs_of_any_shape_);
+  inputs_of_any_shape_.clear();
+  return true;
+}
+
+// The model never outgrows its first size, so the weights stay where earlier modules read them.
+void ImportedFragment::Load(const std::string& inputs) {
+  model_.resize(inputs_start_);
+  model_ += inputs;
+  const size_t graph_bytes = model_.size() - graph_start_ - kHeaderBytes;
+  std::ranges::copy(FieldHeader(ModelField::kGraph, graph_bytes), &model_[graph_start_]);
+  module_ = svm::Module::LoadMemory(
+      model_, {.path = path_.empty() ? nullptr : path_.c_str(), .borrow = true});
 }
 
 }  // namespace shapevm::ort

@@ -47,7 +47,7 @@ std::optional<std::string> WhyUnsupported(const OrtGraph* graph, const Nodes& no
     }
   }
   try {
-    Import(graph, Isolate(nodes));
+    const ImportedFragment imported(graph, Isolate(nodes));
     return std::nullopt;
   } catch (const svm::Error& error) {
     return error.what();

@@ -273,6 +273,58 @@ def test_holds_weights_once(on_cpu, tmp_path, external):
     assert session.ran() == ["ShapeVM"]
 
 
+def test_one_plan_serves_a_range_of_sizes_in_each_group(on_device, device, capfd):
+    if device == "cpu":
+        pytest.skip("only a GPU logs its plans")
+    model = with_ml("""g (float[n, 2] x) => (float[n, 2] y) {
+        a = Neg(x)
+        b = ai.onnx.ml.Binarizer(a)
+        y = Neg(b)
+    }""")
+    session = on_device(model, log_level=1)
+    for size in (5, 6, 9, 7):
+        check(session, model, noise(size, 2))
+    assert capfd.readouterr().err.count("planning") == 2
+
+
+@pytest.mark.parametrize("stale", [[1, 2], ["n"]], ids=["size", "rank"])
+def test_a_stale_shape_between_groups_does_no_harm(on_cpu, stale):
+    model = with_ml("""g (float[n] x, int64[r] shape) => (float[m, 2] y) <float[2] w = {2, -3}> {
+        a = Reshape(x, shape)
+        b = ai.onnx.ml.Binarizer(a)
+        y = Mul(b, w)
+    }""")
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    model.graph.value_info.append(helper.make_tensor_value_info("b", onnx.TensorProto.FLOAT, stale))
+    session = on_cpu(model)
+    for rows in (1, 3, 1):
+        x = noise(rows, 2)
+        assert_same(session(x.ravel(), i64(x.shape)), [(x > 0) * f32([2, -3])])
+
+
+def test_bindings_may_change_between_warm_runs(on_cpu):
+    model = parse("g (float[n] x, float[n] d) => (float[n] y) { y = Add(x, d) }")
+    session = on_cpu(model).session
+    binding = session.io_binding()
+    for size in (6, 7, 0, 6):
+        arrays = [noise(size, seed=seed) for seed in range(3)]
+        values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays]
+        # Each gives the buffers of x, d and y.
+        for x, d, y in 4 * [(0, 1, 2)] + 2 * [(0, 1, 0)] + [(0, 1, 1), (2, 1, 0), (2, 1, 2)]:
+            expected = arrays[x] + arrays[d]
+            binding.bind_ortvalue_input("x", values[x])
+            binding.bind_ortvalue_input("d", values[d])
+            binding.bind_ortvalue_output("y", values[y])
+            session.run_with_iobinding(binding)
+            assert_same([arrays[y]], [expected], 0, 0)
+
+
+def test_a_size_that_comes_from_data_may_change_between_warm_runs(on_cpu):
+    session = on_cpu(parse("g (int64[1] n) => (float[m] y) { y = ConstantOfShape(n) }"))
+    sizes = [2, 2, 2, 2, 5, 2]
+    assert [session(i64([size]))[0].size for size in sizes] == sizes
+
+
 def test_serves_many_threads_and_outlives_an_error(on_device):
     session = on_device(
         parse("""g (int64[3] at) => (float[3] y) <float[4] table = {1, 2, 4, 8}> {
