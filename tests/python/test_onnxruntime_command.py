@@ -72,6 +72,31 @@ def test_every_session_starts_with_the_provider(command, tmp_path, as_module):
     assert done.stderr.count("shapevm: takes 1 of 1 nodes") == 7
 
 
+SPAWNER = """
+import multiprocessing, os, sys
+from onnxruntime import InferenceSession
+import neighbor
+
+session = InferenceSession(neighbor.MODEL)
+
+def report():
+    print(session.get_providers()[0], flush=True)
+
+if __name__ == "__main__":
+    os.chdir("/")
+    assert os.path.exists(__file__)
+    child = multiprocessing.get_context("spawn").Process(target=report)
+    child.start()
+    child.join()
+    sys.exit(child.exitcode)
+"""
+
+
+def test_it_reaches_a_spawned_process_before_its_first_import(command, tmp_path):
+    (tmp_path / "spawner.py").write_text(SPAWNER)
+    assert command("--device", "cpu", "spawner.py", status=0).stdout.split() == [OURS]
+
+
 def test_with_no_gpu_it_says_so_once_and_changes_nothing(command):
     done = command("app.py", status=7, SHAPEVM_CUDA_LIBRARY="/no/driver")
     assert done.stdout.split() == ["__main__", "app.py", "CPUExecutionProvider"]

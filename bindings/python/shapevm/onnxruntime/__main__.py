@@ -54,7 +54,8 @@ def main() -> None:
         return
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = str(Path(target).resolve().parent)  # As Python itself does.
-    runpy.run_path(target, run_name="__main__")
+    # So `__file__` is absolute, as under Python itself, and outlasts a change of working folder.
+    runpy.run_path(str(Path(target).absolute()), run_name="__main__")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import inspect
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
+from multiprocessing import spawn
 from typing import TYPE_CHECKING, Any
 
 import onnxruntime
@@ -24,7 +25,7 @@ def install(device: str = "auto", **options: Unpack[Options]) -> None:
     """Puts ShapeVM first in every later InferenceSession, whatever providers that asks for.
 
     With "auto" and no GPU, the first session logs a warning, and all are left as they are. Calling
-    this again replaces the options.
+    this again replaces the options. It also holds in the processes that multiprocessing starts.
     """
     installation = _Installation(Settings(device, options))
     # The class is changed in place, for code that has already imported it. This one method serves
@@ -44,6 +45,30 @@ def install(device: str = "auto", **options: Unpack[Options]) -> None:
             )
 
     onnxruntime.InferenceSession._create_inference_session = create
+    _repeat_in_spawned_processes(partial(install, device, **(options | {"stream": None})))
+
+
+class _CallOnArrival:
+    """Makes a call in the process that unpickles it."""
+
+    def __init__(self, call: Callable[[], object]) -> None:
+        self._call = call
+
+    def __reduce__(self) -> tuple[Callable[[], object], tuple[()]]:
+        return self._call, ()
+
+
+def _repeat_in_spawned_processes(call: Callable[[], None]) -> None:
+    """A child unpickles its preparation data before it imports the program's main module."""
+    original = inspect.unwrap(spawn.get_preparation_data)
+
+    @wraps(original)
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        data: dict[str, Any] = original(name)
+        find_this_package = partial(spawn.prepare, {"sys_path": data["sys_path"]})
+        return data | {"shapevm": [_CallOnArrival(find_this_package), _CallOnArrival(call)]}
+
+    spawn.get_preparation_data = get_preparation_data
 
 
 class _Installation:

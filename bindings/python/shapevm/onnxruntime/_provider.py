@@ -53,9 +53,13 @@ class Settings:
         if self.device != "auto":
             return None
         reasons: list[str] = []
+        thread = threading.get_ident()
 
         def withhold(record: logging.LogRecord) -> bool:
-            reasons.append(record.getMessage().removeprefix("running on the CPU: "))
+            _, mark, reason = record.getMessage().partition("running on the CPU: ")
+            if not mark or record.thread != thread:
+                return True
+            reasons.append(reason)
             return False
 
         logger = logging.getLogger("shapevm")
