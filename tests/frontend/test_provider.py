@@ -408,6 +408,14 @@ def test_takes_all_of_minilm(on_device, device):
     assert session.ran() == ["ShapeVM"]
 
 
+def test_the_benchmark_checks_and_times_both_models(provider, examples):
+    benchmark = examples.parent / "tools/benchmark/provider.py"
+    command = [sys.executable, benchmark, "--device", "cpu", "--tiny", "--calls", "3"]
+    table = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "| BERT-tiny" in table
+    assert "| Llama-style tiny" in table
+
+
 def test_the_example_runs_through_the_python_package(provider, build_dir, examples):
     if not (build_dir / "python" / "shapevm").exists():
         pytest.skip("the build has no Python package")
