@@ -231,6 +231,16 @@ ExprId ExprPool::Substitute(ExprId root,
   return Replace(root, std::move(by_id));
 }
 
+ExprId ExprPool::Import(const ExprPool& other, ExprId root) {
+  absl::flat_hash_map<ExprId, ExprId> own;
+  for (const ExprId id : other.Reach({root})) {
+    Expr expr = other[id];
+    for (ExprId& operand : expr.operands) operand = own.at(operand);
+    own[id] = Rebuild(expr);
+  }
+  return own.at(root);
+}
+
 ExprId ExprPool::Specialize(ExprId root) {
   if (!is_open_) return root;
   absl::flat_hash_map<ExprId, ExprId> fixed;

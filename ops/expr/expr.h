@@ -138,6 +138,9 @@ class ExprPool {
   ExprId Replace(ExprId root, absl::flat_hash_map<ExprId, ExprId> replacements);
   ExprId Substitute(ExprId root, const absl::flat_hash_map<Variable, ExprId>& replacements);
 
+  // The same expression as `root` is in another pool.
+  ExprId Import(const ExprPool& other, ExprId root);
+
   // `root` with each open size at its value, simplified anew. That records no guard.
   ExprId Specialize(ExprId root);
 

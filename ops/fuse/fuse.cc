@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "base/overloaded.h"
+#include "ops/fuse/chain.h"
 #include "ops/fuse/concats.h"
 #include "ops/fuse/coordinates.h"
 #include "ops/fuse/layout.h"
 #include "ops/fuse/lowering.h"
+#include "ops/fuse/merges.h"
 #include "ops/fuse/placement.h"
 #include "ops/fuse/storage.h"
 #include "ops/fuse/ties.h"
@@ -176,6 +178,10 @@ class Scheduler {
               }
             },
             [&](family::Matmul& matmul) {
+              if (node.Is<primitive::Chain>()) {
+                return LowerChain(node, *locations_[first.node],
+                                  region_.node(node.operands[1]).dtype, lowering, site.group);
+              }
               matmul.a = Stored(exprs, lowering, node.operands[0], first.reads[0]);
               matmul.b = Stored(exprs, lowering, node.operands[1], first.reads[1]);
             },
@@ -204,10 +210,11 @@ class Scheduler {
               const ExprId always = exprs.Bool(true);
               const ExprIds to = lowering.Indices(indices, node.shape, first.reads[0], always);
               const ExprId valid = lowering.AreValid(indices, node.shape, first.reads[0], always);
-              scatter.slot = location.slot;
-              scatter.index = exprs.Select(valid, exprs.Dot(to, location.strides), exprs.Index(-1));
-              scatter.value = Stored(exprs, lowering, node.operands[1], first.reads[0]);
-              for (const ExprId each : to) scatter.value = exprs.After(scatter.value, each);
+              const ExprId index =
+                  exprs.Select(valid, exprs.Dot(to, location.strides), exprs.Index(-1));
+              ExprId value = Stored(exprs, lowering, node.operands[1], first.reads[0]);
+              for (const ExprId each : to) value = exprs.After(value, each);
+              scatter.updates = {{location.slot, index, value}};
             },
             [&](auto& rows) { rows.value = lowering.Element(node.operands[0], first.reads[0]); },
         },
@@ -229,7 +236,9 @@ class Scheduler {
 
 Schedule Fuse(const Region& region, const Boundary& boundary) {
   Schedule schedule = Scheduler(region, boundary).Run();
+  AbsorbNorms(schedule);
   ResolveTies(boundary, schedule);
+  PairScatters(boundary, schedule);
   return schedule;
 }
 

@@ -1,5 +1,7 @@
 #include "ops/fuse/group.h"
 
+#include <algorithm>
+
 #include "base/overloaded.h"
 
 namespace shapevm {
@@ -13,10 +15,15 @@ std::vector<ExprId> Group::Operands() const {
                           return values;
                         },
                         [](const family::Scatter& op) {
-                          return Ids{op.index, op.value};
+                          Ids values;
+                          for (const Store& each : op.updates)
+                            values.insert(values.end(), {each.index, each.value});
+                          return values;
                         },
                         [](const family::Matmul& op) {
-                          return Ids{op.a, op.b};
+                          Ids values = {op.a, op.b};
+                          values.insert(values.end(), op.norm_sums.begin(), op.norm_sums.end());
+                          return values;
                         },
                         [](const family::Stencil& op) {
                           return Ids{op.x, op.filter};
@@ -42,6 +49,10 @@ std::vector<ExprId> Group::Loads() const {
   std::vector<ExprId> loads = exprs.Reach(roots);
   std::erase_if(loads, [&](ExprId id) { return exprs[id].kind != Expr::Kind::kLoad; });
   return loads;
+}
+
+bool Group::Reads(int slot) const {
+  return std::ranges::any_of(Loads(), [&](ExprId id) { return exprs[id].number == slot; });
 }
 
 Shape Group::Extents() const {

@@ -78,15 +78,13 @@ struct Sort {
   ExprId value;
 };
 
-// Joins `value` at each (column) into element `index` of a slot, or skips it if `index` is -1. It
-// has no other store.
+// Joins an update's `value` at each (column) into element `index` of its slot, or skips it if
+// `index` is -1. The group has no other store.
 struct Scatter {
   Size columns;
   Combiner combiner;
   bool unique;
-  int slot;
-  ExprId index;
-  ExprId value;
+  std::vector<Store> updates;  // Two only if it is unique, and then they are independent.
 };
 
 // Result(0) at (batch, row, column) sums a at (batch, row, inner) times b at (batch, inner,
@@ -102,6 +100,13 @@ struct Matmul {
   // If it is 2 or 4, the stores see so many columns as one, whose sums are Result(1) and onward.
   int sums_per_column = 1;
   bool is_convolution = false;
+
+  // If it is positive, a batch reads what was stored by the one so many before it.
+  int chain_stride = 0;
+
+  // A single row may come with its norm. Each of these f32 values at (inner) is summed, and later
+  // ones and `a` see the total as Result(i).
+  std::vector<ExprId> norm_sums;
 };
 
 // A convolution as a sum of one-dimensional ones, each along a *line* of x. Result(0) at (batch,
@@ -156,6 +161,7 @@ struct Group {
 
   // Every load among the operands and the stores.
   std::vector<ExprId> Loads() const;
+  bool Reads(int slot) const;
 };
 
 // A region as groups that run one after another.

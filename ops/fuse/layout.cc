@@ -8,8 +8,8 @@ Layout LayoutOf(const Node& node, const std::vector<Layout>& layouts, const Boun
     return {node.shape, boundary.inputs[input->index].strides};
   }
   if (node.Is<primitive::Literal, primitive::Number, primitive::Iota, primitive::Scatter,
-              primitive::Matmul, primitive::Copy, primitive::Deinterleave, primitive::Scores,
-              primitive::Attend>()) {
+              primitive::Matmul, primitive::Copy, primitive::Deinterleave, primitive::Chain,
+              primitive::Scores, primitive::Attend>()) {
     return Layout::Contiguous(node.shape);
   }
   const Layout* source = &layouts[node.operands[0]];

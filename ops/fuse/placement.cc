@@ -34,7 +34,8 @@ class Placer {
         place.home = CloseAttention(id, sites_[place.site]);
       } else if (IsAnchor(node)) {
         if (!JoinRowProgram(id)) OpenSite(id);
-      } else if (place.site >= 0 && sites_[place.site].operand_count < kMaxOperandsAtHome) {
+      } else if (place.site >= 0 && sites_[place.site].operand_count < kMaxOperandsAtHome &&
+                 !ComparesPositions(region_, node)) {
         place.home = FindHome(node, place.site);
       }
       if (place.home) sites_[place.site].operand_count += static_cast<int>(node.operands.size());
@@ -54,6 +55,8 @@ class Placer {
       places_[id].home = OpenMatmul(node, site);
     } else if (node.Is<primitive::Stencil>()) {
       places_[id].home = OpenStencil(node, site);
+    } else if (node.Is<primitive::Chain>()) {
+      site.group.operation = family::Matmul{};  // It stores its own states, so nothing is at home.
     } else if (node.Is<primitive::Scores>()) {
       places_[id].home = OpenAttention(node, site);
     } else {
@@ -308,8 +311,20 @@ class Placer {
 
 bool IsAnchor(const Node& node) {
   return node.Is<primitive::Reduce, primitive::Scan, primitive::TopK, primitive::Scatter,
-                 primitive::Matmul, primitive::Deinterleave, primitive::Stencil, primitive::Scores,
-                 primitive::Attend>();
+                 primitive::Matmul, primitive::Deinterleave, primitive::Stencil, primitive::Chain,
+                 primitive::Scores, primitive::Attend>();
+}
+
+bool ComparesPositions(const Region& region, const Node& node) {
+  const auto* elementwise = node.As<primitive::Elementwise>();
+  if (elementwise == nullptr ||
+      (elementwise->op != ScalarOp::kLess && elementwise->op != ScalarOp::kLessEqual)) {
+    return false;
+  }
+  return std::ranges::any_of(node.operands, [&](NodeId id) {
+    while (IsView(region.node(id))) id = region.node(id).operands[0];
+    return region.node(id).Is<primitive::Iota>();
+  });
 }
 
 Placement PlaceNodes(const Region& region, const std::vector<Layout>& layouts) {

@@ -38,6 +38,10 @@ struct Placement {
 
 bool IsAnchor(const Node& node);
 
+// Whether the node compares positions with something, as a causal mask or a filled length does. It
+// floats, so that attention can tell from it which keys to skip.
+bool ComparesPositions(const Region& region, const Node& node);
+
 Placement PlaceNodes(const Region& region, const std::vector<Layout>& layouts);
 
 }  // namespace shapevm

@@ -44,10 +44,12 @@ class Signer {
             [&](const family::Scan& scan) { Add(scan.combiner, scan.exclusive); },
             [&](const family::Sort& sort) { Add(sort.k, sort.largest); },
             [&](const family::Scatter& scatter) {
-              Add(scatter.combiner, scatter.unique, Ordinal(scatter.slot));
+              Add(scatter.combiner, scatter.unique, scatter.updates.size());
+              for (const Store& update : scatter.updates) Add(Ordinal(update.slot));
             },
             [&](const family::Matmul& matmul) {
-              Add(matmul.sums_per_column, matmul.is_convolution);
+              Add(matmul.sums_per_column, matmul.is_convolution, matmul.chain_stride,
+                  matmul.norm_sums.size());
             },
             [&](const family::Stencil& stencil) { Add(stencil.taps, stencil.stride); },
             [&](const family::Attention& attention) { Add(attention.depth, attention.guard); },

@@ -19,8 +19,16 @@ constexpr int kFreeCost = 6;
 // Work above this makes a kernel slow to compile and to start, however small its tensors.
 constexpr int kHeavyCost = 16;
 
+// A thread computes every part of a concat, but hardly notices work up to this.
+constexpr int kHeavyPartCost = 48;
+
 // What a GPU computes in about the time of one more launch.
 constexpr double kLaunchCost = 16e6;
+
+// Attention has too few threads to hide the latency of loads that wait for others, so it has a
+// gathered bias stored. A small one is not worth the launch, nor a huge one the memory.
+constexpr double kMinStoredScores = 1 << 18;
+constexpr double kMaxStoredScores = 1 << 26;
 
 // Each operand may become a pointer, and 4 KB of arguments hold 500.
 constexpr int kMaxOperands = 480;
@@ -30,11 +38,12 @@ constexpr int kMaxDepth = 128;
 
 // One way in which a group reads a node.
 struct Use {
-  int reader;          // A site, or the number of sites plus a position in the list of maps.
-  size_t path;         // Equal paths read at equal coordinates, and so share the work.
-  double evaluations;  // Elements read.
-  int depth;           // Nodes between here and the group.
-  bool plain;          // The reader copies tiles, so it takes addressing but no arithmetic.
+  int reader;             // A site, or the number of sites plus a position in the list of maps.
+  size_t path;            // Equal paths read at equal coordinates, and so share the work.
+  double evaluations;     // Elements read.
+  int depth;              // Nodes between here and the group.
+  bool plain;             // The reader copies tiles, so it takes addressing but no arithmetic.
+  bool is_score = false;  // Attention computes it between its products.
 };
 
 using Uses = absl::InlinedVector<Use, 2>;
@@ -157,10 +166,12 @@ class StorageChooser {
     if (IsAnchor(node)) {
       for (size_t i = 0; i < node.operands.size(); ++i) {
         // Attention reads each query and each score once, and its keys and values for every tile.
-        const bool plain = node.Is<primitive::Matmul, primitive::Stencil>() ||
-                           (node.Is<primitive::Scores, primitive::Attend>() && i == 1);
+        const bool plain =
+            node.Is<primitive::Matmul, primitive::Stencil>() ||
+            (node.Is<primitive::Scores, primitive::Attend, primitive::Chain>() && i == 1);
         const double count = TypicalCount(region_.node(node.operands[i]));
-        Add(uses_[node.operands[i]], {place.site, 0, count, 0, plain});
+        Add(uses_[node.operands[i]],
+            {place.site, 0, count, 0, plain, node.Is<primitive::Attend>() && i == 0});
       }
       return;
     }
@@ -173,7 +184,7 @@ class StorageChooser {
             node.Is<primitive::Elementwise>() || (node.Is<primitive::Gather>() && i > 0);
         Use inner = use;
         if (!in_place) inner.path = absl::HashOf(use.path, id, i);
-        if (node.Is<primitive::Concat>()) {
+        if (node.Is<primitive::Concat>() && costs_[node.operands[i]] <= kHeavyPartCost) {
           inner.evaluations *= TypicalCount(region_.node(node.operands[i])) / TypicalCount(node);
         }
         Add(uses_[node.operands[i]], inner);
@@ -190,6 +201,10 @@ class StorageChooser {
     for (const Use& use : uses) {
       if (use.depth >= kMaxDepth) return true;
       if (use.plain && !IsView(node) && !node.Is<primitive::Pad>() && !unpacks_[id]) return true;
+      if (use.is_score && node.Is<primitive::Gather>() && use.evaluations > kMinStoredScores &&
+          TypicalCount(node) <= kMaxStoredScores) {
+        return true;
+      }
       evaluations += use.evaluations;
     }
     if (IsView(node)) return uses.size() > kMaxOperands;
@@ -200,6 +215,13 @@ class StorageChooser {
 
     // Such readers pad as they load, and what is beneath is stored anyway.
     if (node.Is<primitive::Pad>() && std::ranges::all_of(uses, &Use::plain)) return false;
+
+    const auto is_by_attention = [&](const Use& use) {
+      return use.reader < sites_.size() &&
+             std::holds_alternative<family::Attention>(sites_[use.reader].group.operation);
+    };
+    if (ComparesPositions(region_, node) && std::ranges::all_of(uses, is_by_attention))
+      return false;
 
     const double count = TypicalCount(node);
     if (unpacks_[id] || costs_[id] <= kFreeCost || evaluations < 1.5 * count) return false;
@@ -227,6 +249,7 @@ class StorageChooser {
       if (uses[i].reader != use.reader || uses[i].path != use.path) continue;
       uses[i].depth = std::max(uses[i].depth, use.depth);
       uses[i].plain |= use.plain;
+      uses[i].is_score |= use.is_score;
       return;
     }
     uses.push_back(use);

@@ -9,11 +9,6 @@ bool Writes(const Group& group, int slot) {
   return std::ranges::count(group.stores, slot, &Store::slot) > 0;
 }
 
-bool Reads(const Group& group, int slot) {
-  return std::ranges::any_of(group.Loads(),
-                             [&](ExprId id) { return group.exprs[id].number == slot; });
-}
-
 // Whether the group does nothing but copy each element of one slot to its place in the other.
 bool OnlyCopies(const Group& group, int from) {
   const auto* map = std::get_if<family::Map>(&group.operation);
@@ -33,7 +28,7 @@ void ResolveTies(const Boundary& boundary, Schedule& schedule) {
     if (input < 0) continue;
     const int output = static_cast<int>(boundary.inputs.size() + i);
     const auto writer = std::ranges::find_if(groups, [&](auto& g) { return Writes(g, output); });
-    const auto reads_input = [&](const Group& group) { return Reads(group, input); };
+    const auto reads_input = [&](const Group& group) { return group.Reads(input); };
     const bool is_copy = OnlyCopies(*writer, input);
     if (std::none_of(is_copy ? writer + 1 : writer, groups.end(), reads_input)) {
       if (is_copy) groups.erase(writer);

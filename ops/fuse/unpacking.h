@@ -13,8 +13,10 @@ namespace shapevm {
 // weights of chosen experts count as such constants.
 std::vector<bool> FindUnpacking(const Region& region, const Boundary& boundary);
 
-// The matmuls by such weights that the GEMV kernel takes.
+// The matmuls by such weights that the GEMV kernel takes. In halves, it and its sibling for Hopper
+// take more rows.
 inline constexpr int kMaxGemvRows = 16;
+inline constexpr int kMaxPackedRows = 2048;
 inline constexpr int kGemvGranularity = 8;
 inline bool IsGemv(Size rows, Size inner) {
   return rows <= kMaxGemvRows && IsMultiple(inner, kGemvGranularity);

@@ -38,8 +38,10 @@ size_t HashParameters(const Primitive& primitive) {
           [](const Dequantize& p) { return HashWords(p.bits, p.axis, p.block); },
           [](const Linear& p) { return HashWords(p.bits, p.block); },
           [](const Convolution& p) { return HashWords(p.strides, p.dilations, p.before); },
+          [](const Recurrence& p) { return HashWords(p.cell); },
           [](const Deinterleave& p) { return HashWords(p.first); },
           [](const Stencil& p) { return HashWords(p.strides, p.dilations); },
+          [](const Chain& p) { return HashWords(p.recurrence.cell); },
           [](const Scores& p) { return HashWords(p.attention); },
           [](const Attend& p) { return HashWords(p.guard); },
           []<typename P>(const P&) {

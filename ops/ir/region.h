@@ -141,7 +141,7 @@ struct Matmul {
   bool operator==(const Matmul&) const = default;
 };
 
-// The next four are composite. rules/composite.h gives their meaning in the primitives above, and
+// The next five are composite. rules/composite.h gives their meaning in the primitives above, and
 // a device expands them before it runs a region.
 
 // (query [batch, heads, queries, depth], key [batch, key heads, keys, depth], value [batch, key
@@ -206,6 +206,20 @@ struct Convolution {
   }
 };
 
+// (inputs [steps, layers, batch, gates * hidden], weights [layers, gates * hidden, hidden], initial
+// [states, layers, batch, hidden], bias?, active?) gives [states, steps, layers, batch, hidden]:
+// the states of independent recurrent layers after each step. All but the weights are in their
+// ComputeType. A GRU resets its recurrent product, whose bias is [layers, 1, gates * hidden].
+// States rest where the bool `active` [steps, layers, batch, 1] is false.
+struct Recurrence {
+  enum class Cell : uint8_t { kRnn, kGru, kLstm };
+  Cell cell;
+  bool has_active = false;
+  bool operator==(const Recurrence&) const = default;
+
+  int gates() const { return cell == Cell::kRnn ? 1 : cell == Cell::kGru ? 3 : 4; }
+};
+
 // The rest are never recorded. The GPU's own rewrites make them, and may give a Matmul operands
 // that are narrower than its result.
 
@@ -226,6 +240,13 @@ struct Stencil {
   Dims strides;
   Dims dilations;
   bool operator==(const Stencil&) const = default;
+};
+
+// A Recurrence whose steps are one kernel. Its hidden size is a multiple of 8.
+struct Chain {
+  Recurrence recurrence;
+  int64_t units;  // The rest of the hidden size is padding, and stays zero.
+  bool operator==(const Chain&) const = default;
 };
 
 // (q, k): their matrix product in f32, which only elementwise work on the way to an Attend reads.
@@ -250,8 +271,9 @@ using Primitive =
                  primitive::Elementwise, primitive::Restride, primitive::Reshape, primitive::Pad,
                  primitive::Concat, primitive::Gather, primitive::Reduce, primitive::Scan,
                  primitive::TopK, primitive::Scatter, primitive::Matmul, primitive::Attention,
-                 primitive::Dequantize, primitive::Linear, primitive::Convolution, primitive::Copy,
-                 primitive::Deinterleave, primitive::Stencil, primitive::Scores, primitive::Attend>;
+                 primitive::Dequantize, primitive::Linear, primitive::Convolution,
+                 primitive::Recurrence, primitive::Copy, primitive::Deinterleave,
+                 primitive::Stencil, primitive::Chain, primitive::Scores, primitive::Attend>;
 
 // A position in Region::nodes().
 using NodeId = int;
@@ -273,7 +295,7 @@ struct Node {
   Size count() const { return ElementCount(shape); }
   bool IsComposite() const {
     return Is<primitive::Attention, primitive::Dequantize, primitive::Linear,
-              primitive::Convolution>();
+              primitive::Convolution, primitive::Recurrence>();
   }
 
   // Whether its shape or its primitive has an open size.

@@ -11,7 +11,8 @@ shapevm_library(shapevm_kernels
           access.cc dequantize.cc emitter.cc generate.cc hook_writer.cc kernel.cc peaks.cc work.cc
           map/emit.cc map/tiling.cc
           matmul/emit.cc matmul/hopper_tiling.cc matmul/operand.cc matmul/transform.cc
-          matmul/gemv.cc matmul/tf32x3.cc matmul/tiling.cc matmul/wgmma_instruction.cc
+          matmul/gemv.cc matmul/packed.cc matmul/tf32x3.cc matmul/tiling.cc matmul/weights.cc
+          matmul/wgmma_instruction.cc
           attention/emit.cc attention/tiling.cc attention/transform.cc
           reduce/emit.cc reduce/tiling.cc
           scan/emit.cc scan/tiling.cc

@@ -62,6 +62,15 @@ Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later) {
   return fetch;
 }
 
+Hook FetchConstantsHook(Emitter& emitter, absl::Span<const Hook> later) {
+  Hook fetch = FetchHook(emitter.exprs(), later);
+  fetch.precedes_wait = true;
+  std::erase_if(fetch.fetches, [&](ExprId load) {
+    return !emitter.slot(static_cast<int>(emitter.exprs()[load].number)).constant;
+  });
+  return fetch;
+}
+
 std::string CamelCase(absl::string_view name) {
   std::string result;
   for (size_t i = 0; i < name.size(); ++i) {
@@ -170,7 +179,11 @@ std::optional<PlainVector> Emitter::AsPlainVector(const Hook& hook) {
 
 void Emitter::AddHook(const Hook& hook) { methods_ += WriteHook(*this, Vectorize(hook)); }
 
-void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
+void Emitter::AddFetchAndLoad(const Hook& hook) {
+  methods_ += WriteFetchAndLoad(*this, Vectorize(hook));
+}
+
+void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry, const std::string& type) {
   std::vector<Hook> passes;
   for (const Hook& hook : hooks) passes.push_back(Vectorize(hook));
 
@@ -196,9 +209,9 @@ void Emitter::AddPasses(absl::Span<const Hook> hooks, bool carry) {
       if (per_element && expr.reads_memory && !expr.range) computed_in[id] = pass;
     }
   }
-  Struct("Carried", fields);
+  Struct(type, fields);
 
-  HookParameter carried{"Carried&", "carried"};
+  HookParameter carried{type + "&", "carried"};
   for (size_t pass = 0; pass < passes.size(); ++pass) {
     carried.outputs = saved[pass];
     passes[pass].parameters.push_back(carried);

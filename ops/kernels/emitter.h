@@ -47,6 +47,7 @@ struct Hook {
   std::vector<Store> stores;
   std::optional<ExprId> loaded;  // Fills a last parameter, a Vector of its type.
   std::vector<ExprId> fetches;   // Loads that it only makes for later passes.
+  bool precedes_wait = false;    // Whether its loads are meant to start before the PDL wait.
 };
 
 // Load(coordinates..., parameters..., values), which fills `values`.
@@ -65,6 +66,8 @@ Hook FetchHook(const ExprPool& exprs, absl::Span<const Hook> later);
 inline std::string VectorType(absl::string_view element, int width) {
   return absl::StrCat("Vector<", element, ", ", width, ">");
 }
+
+inline std::string PassTag(int number) { return absl::StrCat("Pass<", number, ">"); }
 
 // "SumOf<f32>".
 std::string CombinerType(Combiner combiner, DType type);
@@ -116,9 +119,14 @@ class Emitter : public Traits {
 
   void AddHook(const Hook& hook);
 
+  // A LoadHook in two halves, so that a skeleton can keep many loads under way. Fetch only starts
+  // them, into a Fetched&, and Load computes the values from that.
+  void AddFetchAndLoad(const Hook& hook);
+
   // Hooks that are called in this order for the same elements. If `carry`, what one has loaded or
-  // computed reaches the later ones through a Carried&, which it adds to their parameters.
-  void AddPasses(absl::Span<const Hook> hooks, bool carry);
+  // computed reaches the later ones through a reference to `type`, which it adds to their
+  // parameters.
+  void AddPasses(absl::Span<const Hook> hooks, bool carry, const std::string& type = "Carried");
 
   Kernel Finish(Size blocks, int threads, int64_t shared_bytes = 0) &&;
 
@@ -131,5 +139,8 @@ class Emitter : public Traits {
   Kernel kernel_;
   std::string methods_;
 };
+
+// A FetchHook of constants alone, which may run before the PDL wait.
+Hook FetchConstantsHook(Emitter& emitter, absl::Span<const Hook> later);
 
 }  // namespace shapevm

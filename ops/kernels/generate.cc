@@ -39,4 +39,11 @@ std::vector<Kernel> Generate(const Job& job) {
                     job.group.operation);
 }
 
+std::vector<Kernel> GenerateClear(const Job& job, int slot) {
+  const Size count = job.slots[slot].count;
+  Group group = CopyGroup(slot, slot, DType::kU8, count);
+  std::get<family::Map>(group.operation).value = group.exprs.Constant(DType::kU8, 0);
+  return Generate(job.For(group));
+}
+
 }  // namespace shapevm

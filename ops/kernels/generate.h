@@ -58,6 +58,9 @@ struct Job {
 // limits on blocks, or its smallest if none is. The grid is the gate's concern.
 std::vector<Kernel> Generate(const Job& job);
 
+// The map that zeroes a scratch slot of bytes.
+std::vector<Kernel> GenerateClear(const Job& job, int slot);
+
 // Each is in its family's emit.cc.
 std::vector<Kernel> Generate(const Job& job, const family::Map& map);
 std::vector<Kernel> Generate(const Job& job, const family::Reduce& program);

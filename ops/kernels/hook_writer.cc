@@ -18,13 +18,12 @@ bool DividesLane(const ExprPool& exprs, const Expr& expr) {
          std::has_single_bit(static_cast<uint64_t>(expr.number));
 }
 
-// x, if the expression is erf(x) + 1 in f32, as in GELU.
-std::optional<ExprId> AsErfPlusOne(const ExprPool& exprs, const Expr& expr) {
+// The other operand, if the expression adds 1 to an `op` in f32.
+std::optional<ExprId> AsOnePlus(const ExprPool& exprs, const Expr& expr, ScalarOp op) {
   if (!expr.Is(ScalarOp::kAdd) || expr.type != DType::kF32) return std::nullopt;
   for (const int side : {0, 1}) {
-    const Expr& erf = exprs[expr.operands[side]];
-    if (erf.Is(ScalarOp::kErf) && exprs.AsFloat(expr.operands[1 - side]) == 1.0)
-      return erf.operands[0];
+    if (exprs[expr.operands[side]].Is(op) && exprs.AsFloat(expr.operands[1 - side]) == 1.0)
+      return expr.operands[side];
   }
   return std::nullopt;
 }
@@ -53,13 +52,43 @@ class HookWriter {
                         ") const {\n", body_.ToString(hook_.width), "  }\n");
   }
 
+  // Makes this hook start the loads of `value`, which the `later` one then finds in `fields`.
+  void FetchFor(HookWriter& later, ExprId value, Traits& fields) {
+    int count = 0;
+    exprs_.Reach({value}, [&](ExprId id) {
+      const Expr load = exprs_[id];
+      if (load.kind != Kind::kLoad) return false;
+      const std::string name = absl::StrCat("f", count++);
+      const std::string field = "fetched." + name;
+      if (!load.Uses(Variable::kLane)) {
+        fields.Member(absl::StrCat(Name(load.type), " ", name, ";"));
+        body_.InLoop({field, " = ", Value(id)});
+        later.written_[id] = field;
+        return true;
+      }
+      // In whole words, or the compiler would wait for the load in order to take them apart.
+      std::optional<VectorAccess> access = AsVectorAccess(id);
+      const int bytes = access ? access->count * SizeOf(load.type) : 0;
+      if (!access || bytes % 4 != 0) return false;
+      const std::string words = VectorType("u32", bytes / 4);
+      fields.Member(absl::StrCat(words, " ", name, ";"));
+      body_.AfterLoop(
+          absl::StrCat(field, " = Bitcast<", words, ">(", LoadVector(id, *access), ")"));
+      access->fetched =
+          absl::StrCat("Bitcast<", VectorType(Name(load.type), access->count), ">(", field, ")");
+      later.fetched_.emplace(id, *std::move(access));
+      return true;
+    });
+  }
+
  private:
   // An access to neighboring elements, forward or backward.
   struct VectorAccess : Neighbors {
     int count;
     std::string address;
     std::string guard;
-    Code element;  // The lane's.
+    Code element;         // The lane's.
+    std::string fetched;  // The vector, if an earlier hook has loaded it.
   };
 
   // A name or a term for the expression, after writing whatever that takes.
@@ -70,8 +99,8 @@ class HookWriter {
     if (expr.range) emitter_.Cover(expr.range->Magnitude());
     if (expr.kind == Kind::kVariable) return VariableCode(expr.variable());
     const std::optional<VectorAccess> access =
-        expr.kind == Kind::kLoad ? AsVectorAccess(expr) : std::nullopt;
-    const Code value = access ? Code(LoadVector(expr, *access), "[", access->element, "]")
+        expr.kind == Kind::kLoad ? AsVectorAccess(id) : std::nullopt;
+    const Code value = access ? Code(LoadVector(id, *access), "[", access->element, "]")
                               : body_.Declare(absl::StrCat("const ", TypeOf(expr)), Formula(expr));
     return written_[id] = value;
   }
@@ -132,7 +161,12 @@ class HookWriter {
   }
 
   Code ScalarFormula(const Expr& expr) {
-    if (const auto x = AsErfPlusOne(exprs_, expr)) return {"ErfPlusOne(", Value(*x), ")"};
+    if (const auto erf = AsOnePlus(exprs_, expr, ScalarOp::kErf))
+      return {"ErfPlusOne(", Value(exprs_[*erf].operands[0]), ")"};
+    if (expr.Is(ScalarOp::kDiv) && exprs_.AsFloat(expr.operands[0]) == 1.0) {
+      if (const auto power = AsOnePlus(exprs_, exprs_[expr.operands[1]], ScalarOp::kExp))
+        return {"InverseOfOnePlus(", Value(*power), ")"};
+    }
     Code operands = Value(expr.operands[0]);
     for (const ExprId operand : absl::MakeSpan(expr.operands).subspan(1)) {
       operands = {operands, ", ", Value(operand)};
@@ -148,8 +182,10 @@ class HookWriter {
     return {CamelCase(Name(expr.op)), "<", type, ">(", operands, ")"};
   }
 
+  // Given the choice, ptxas puts the PDL wait first.
   absl::string_view Mutability(const Expr& load) const {
-    return emitter_.slot(static_cast<int>(load.number)).constant ? "kConstant" : "kVariable";
+    const bool is_constant = emitter_.slot(static_cast<int>(load.number)).constant;
+    return is_constant && !hook_.precedes_wait ? "kConstant" : "kVariable";
   }
 
   Code Guard(const Expr& load) {
@@ -172,11 +208,15 @@ class HookWriter {
     return VectorAccess{*access, count, address, *shared_guard, element};
   }
 
-  std::optional<VectorAccess> AsVectorAccess(const Expr& load) {
+  std::optional<VectorAccess> AsVectorAccess(ExprId id) {
+    if (const auto found = fetched_.find(id); found != fetched_.end()) return found->second;
+    const Expr load = exprs_[id];
     return AsVectorAccess(static_cast<int>(load.number), load.operands[0], false, Guard(load));
   }
 
-  std::string LoadVector(const Expr& load, const VectorAccess& access) {
+  std::string LoadVector(ExprId id, const VectorAccess& access) {
+    if (!access.fetched.empty()) return body_.DeclareOnce("const auto", access.fetched);
+    const Expr& load = exprs_[id];
     return body_.DeclareOnce(
         "const auto", absl::StrCat("LoadVector<", Mutability(load), ", ", access.count, ", ",
                                    access.access_bytes, ">(", access.address, access.guard, ")"));
@@ -186,12 +226,11 @@ class HookWriter {
   std::optional<std::string> Dequantized(ExprId value) {
     const std::optional<Dequantizing> parts = AsDequantizing(exprs_, value);
     if (!parts || !inputs_.empty() || hook_.width * parts->bits % 32 != 0) return std::nullopt;
-    const Expr load = exprs_[parts->load];
-    const std::optional<VectorAccess> access = AsVectorAccess(load);
+    const std::optional<VectorAccess> access = AsVectorAccess(parts->load);
     if (!access || access->backward || 8 * access->count != hook_.width * parts->bits)
       return std::nullopt;
 
-    const std::string bytes = LoadVector(load, *access);
+    const std::string bytes = LoadVector(parts->load, *access);
     const Code mapping = {Value(parts->zero_point), ", ", Value(parts->scale)};
     const Code values = {"Dequantize<", parts->bits, ">(", bytes, ", ", mapping, ")"};
     const DType type = exprs_[value].type;
@@ -249,6 +288,7 @@ class HookWriter {
   const Hook& hook_;
   absl::flat_hash_map<Variable, Code> inputs_;
   absl::flat_hash_map<ExprId, Code> written_;
+  absl::flat_hash_map<ExprId, VectorAccess> fetched_;
   HookBody body_;
 };
 
@@ -282,6 +322,22 @@ std::optional<Neighbors> FindNeighbors(ExprPool& exprs, ExprId index, int width,
 
 std::string WriteHook(Emitter& emitter, const Hook& hook) {
   return HookWriter(emitter, hook).Write();
+}
+
+std::string WriteFetchAndLoad(Emitter& emitter, const Hook& hook) {
+  Hook fetch{"Fetch", hook.coordinates, hook.parameters, hook.along, hook.width};
+  fetch.precedes_wait = true;
+  fetch.parameters.push_back({"Fetched&", "fetched"});
+  Hook load = hook;
+  load.parameters.push_back({"const Fetched&", "fetched"});
+
+  HookWriter first(emitter, fetch);
+  HookWriter second(emitter, load);
+  Traits fields;
+  first.FetchFor(second, hook.loaded.value(), fields);
+  emitter.Struct("Fetched", fields);
+  const std::string text = std::move(first).Write();
+  return text + std::move(second).Write();
 }
 
 }  // namespace shapevm

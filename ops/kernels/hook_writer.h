@@ -28,4 +28,7 @@ std::optional<Neighbors> FindNeighbors(ExprPool& exprs, ExprId index, int width,
 // The hook's expressions are in terms of its vector and its lane.
 std::string WriteHook(Emitter& emitter, const Hook& hook);
 
+// Likewise, for Emitter::AddFetchAndLoad. It also declares the struct Fetched.
+std::string WriteFetchAndLoad(Emitter& emitter, const Hook& hook);
+
 }  // namespace shapevm

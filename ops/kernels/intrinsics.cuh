@@ -72,8 +72,9 @@ DEVICE u64 MultiplyHigh(u64 a, u64 b) { return __umul64hi(a, b); }
 
 // Global memory.
 
-// Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that no thread of this launch writes. The
-// compiler may move the load of a constant anywhere, even above PdlWait.
+// Loads 1, 2, 4, 8 or 16 bytes, aligned to their size, that nothing writes meanwhile. The
+// compiler may move the load of a constant anywhere, even across PdlWait. Other loads stay
+// coherent, since a chain reads what its earlier steps wrote.
 template <int kBytes, bool kIsConstant = false>
 DEVICE void LoadReadOnly(void* to, const void* from) {
   using Access = If<kBytes == 16, uint4,
@@ -82,21 +83,28 @@ DEVICE void LoadReadOnly(void* to, const void* from) {
   *static_cast<Access*>(to) = kIsConstant ? __ldg(source) : *source;
 }
 
+// Starts to bring a sector into L2. That shows in no result, so it may come before PdlWait.
+DEVICE void PrefetchL2(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 // Starts a cp.async of 4, 8 or 16 bytes into shared memory, or of zeros if not `valid`. What the
 // block will copy again is kept in L1.
 template <int kBytes, bool kRepeats = false>
 DEVICE void CpAsync(void* shared, const void* global, bool valid) {
 #if __CUDA_ARCH__ >= 800
   const u32 to = SharedAddress(shared);
-  const u32 size = valid ? kBytes : 0;
+#define SHAPEVM_CP_ASYNC(cache)                                   \
+  asm volatile(                                                   \
+      "{ .reg .pred zeros; setp.eq.b32 zeros, %3, 0;\n"           \
+      "cp.async." cache ".shared.global [%0], [%1], %2, zeros; }" \
+      :                                                           \
+      : "r"(to), "l"(global), "n"(kBytes), "r"(int(valid))        \
+      : "memory")
   if constexpr (kBytes == 16 && !kRepeats) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(size)
-                 : "memory");
+    SHAPEVM_CP_ASYNC("cg");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global),
-                 "n"(kBytes), "r"(size)
-                 : "memory");
+    SHAPEVM_CP_ASYNC("ca");
   }
+#undef SHAPEVM_CP_ASYNC
 #else
   Vector<u32, kBytes / 4> words = {};
   if (valid) LoadReadOnly<kBytes>(&words, global);
@@ -128,6 +136,17 @@ DEVICE u64 LoadRelaxed(const u64* from) {
 
 DEVICE void StoreRelaxed(u64* to, u64 word) {
   asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(word) : "memory");
+}
+
+// A counter by which blocks hand over their other stores.
+DEVICE u32 LoadAcquire(const u32* from) {
+  u32 word;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+DEVICE void IncrementRelease(u32* at) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(at) : "memory");
 }
 
 // Atomics on global or shared memory, for the types that CUDA has them for. Each returns the old
@@ -199,15 +218,22 @@ DEVICE u32 PackBF16(f32 low, f32 high) {
 #endif
 }
 
-// a * b + c, for each half of the words.
-DEVICE u32 MultiplyAddF16Pairs(u32 a, u32 b, u32 c) {
-  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+// (a + b) * c for each half of the words, rounded twice.
+DEVICE u32 AddAndMultiplyF16Pairs(u32 a, u32 b, u32 c) {
+  asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(c));
   return a;
 }
 
 // Within 2 units in the last place. What would be subnormal is 0.
 DEVICE f32 FastExp2(f32 value) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// Within 1 unit in the last place. What would be subnormal is 0.
+DEVICE f32 FastReciprocal(f32 value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 
@@ -298,6 +324,12 @@ DEVICE void MmaSyncTf32(f32 (&d)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 // Clusters, which need sm_90.
 
 DEVICE void ClusterArrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+
+// Orders no access to memory, and so need not wait for the thread's stores.
+DEVICE void ClusterArriveRelaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
 DEVICE void ClusterWait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 // The same place in another block of the cluster, in distributed shared memory.

@@ -83,6 +83,9 @@ struct Kernel {
   int blocks_per_sm = 0;          // That its registers must leave room for, or 0 for any.
   std::optional<Unit> unit;       // Of a matrix product.
   std::vector<TilingId> tilings;  // Those worth timing, with the cost model's choice first.
+  // Of a group's first kernel: the scratch memory that it fills, if a later group like this one may
+  // skip the launch where it would read the same tensors.
+  std::optional<int> prepared;
   Size blocks;
   jit::Geometry geometry;  // At the present values, but for argument_bytes.
 

@@ -24,6 +24,8 @@ DEVICE void PdlWaitAndLaunchDependents() {
 
 DEVICE int Thread() { return threadIdx.x; }
 DEVICE int Lane() { return threadIdx.x % kWarpSize; }
+DEVICE int Quad() { return Lane() / 4; }
+DEVICE int QuadLane() { return Lane() % 4; }
 DEVICE int Warp() { return threadIdx.x / kWarpSize; }
 
 // The block's shared memory, for which the host must have asked.
@@ -32,6 +34,10 @@ DEVICE Layout& SharedAs() {
   static_assert(sizeof(Layout) <= Kernel::kSharedBytes);
   return *reinterpret_cast<Layout*>(SharedBytes());
 }
+
+// A tag that picks one of a series of hooks.
+template <int kNumber>
+struct Pass {};
 
 // Division of indices that are not negative, by a constant or by a Divisor.
 

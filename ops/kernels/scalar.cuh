@@ -177,6 +177,16 @@ DEVICE f32 ErfPlusOne(f32 x) {
   return x < 0 ? tail : 2 - tail;
 }
 
+// 1 / (1 + x) for an x that is not negative, as in a sigmoid. It takes a division's Newton step but
+// not its branch, which would keep a thread's elements from overlapping. Working on a quarter keeps
+// the reciprocal normal.
+DEVICE f32 InverseOfOnePlus(f32 x) {
+  const f32 quarter = MultiplyAdd(x, 0.25f, 0.25f);
+  const f32 guess = FastReciprocal(quarter);
+  const f32 inverse = MultiplyAdd(guess, MultiplyAdd(-quarter, guess, 1.0f), guess);
+  return guess == 0 ? 0 : inverse * 0.25f;
+}
+
 template <typename T>
 DEVICE T Not(T a) {
   if constexpr (kSame<T, bool>) {

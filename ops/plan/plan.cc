@@ -41,6 +41,10 @@ class Planner {
     std::vector<int> slots;  // Those of its signature, and then its scratch memory.
     size_t first_launch;
     size_t end_launch;
+
+    // The place of Kernel::prepared among the slots, and where it is filled for which tensors.
+    std::optional<size_t> prepared;
+    absl::flat_hash_map<std::vector<int>, int> prepared_from;
   };
 
   absl::Status AddGroup(const Group& group) {
@@ -51,10 +55,17 @@ class Planner {
     }
     const size_t first_launch = plan_.launches.size();
     const size_t first_scratch = schedule_.slots.size();
-    RETURN_IF_ERROR(AddLaunches(group));
+    Choice choice = chooser_.Choose(group, schedule_.slots);
+    const std::optional<int> prepared = choice.kernels[0].prepared;
+    RETURN_IF_ERROR(AddLaunches(group, std::move(choice)));
     for (size_t slot = first_scratch; slot < schedule_.slots.size(); ++slot)
       slots.push_back(static_cast<int>(slot));
-    precedents_[std::move(words)] = {std::move(slots), first_launch, plan_.launches.size()};
+    Precedent& precedent =
+        precedents_[std::move(words)] = {slots, first_launch, plan_.launches.size()};
+    if (prepared) {
+      precedent.prepared = std::ranges::find(slots, *prepared) - slots.begin();
+      IsPrepared(precedent, slots);
+    }
     return absl::OkStatus();
   }
 
@@ -84,23 +95,43 @@ class Planner {
     }
   }
 
-  void Follow(const Precedent& precedent, std::vector<int> slots) {
+  // The slots of one of the precedent's launches, for a group that has `slots` in place of its own.
+  std::vector<int> SlotsOf(size_t launch, const Precedent& precedent,
+                           const std::vector<int>& slots) const {
+    std::vector<int> own = slots_[launch];
+    for (int& slot : own) {
+      if (slot >= 0)
+        slot = slots[std::ranges::find(precedent.slots, slot) - precedent.slots.begin()];
+    }
+    return own;
+  }
+
+  // Whether an earlier launch has done the work of this group's first, as when layers share a mask.
+  // The group then takes that one's scratch memory.
+  bool IsPrepared(Precedent& precedent, std::vector<int>& slots) const {
+    if (!precedent.prepared) return false;
+    int& scratch = slots[*precedent.prepared];
+    std::vector<int> read = SlotsOf(precedent.first_launch, precedent, slots);
+    std::erase(read, scratch);
+    const auto [entry, is_new] = precedent.prepared_from.try_emplace(std::move(read), scratch);
+    scratch = entry->second;
+    return !is_new;
+  }
+
+  void Follow(Precedent& precedent, std::vector<int> slots) {
     while (slots.size() < precedent.slots.size()) {
       const Slot scratch = schedule_.slots[precedent.slots[slots.size()]];
       slots.push_back(static_cast<int>(schedule_.slots.size()));
       schedule_.slots.push_back(scratch);
     }
-    for (size_t launch = precedent.first_launch; launch < precedent.end_launch; ++launch) {
+    const size_t first = precedent.first_launch + (IsPrepared(precedent, slots) ? 1 : 0);
+    for (size_t launch = first; launch < precedent.end_launch; ++launch) {
       plan_.launches.push_back(plan_.launches[launch]);
-      for (int& slot : slots_.emplace_back(std::vector(slots_[launch]))) {
-        if (slot >= 0)
-          slot = slots[std::ranges::find(precedent.slots, slot) - precedent.slots.begin()];
-      }
+      slots_.push_back(SlotsOf(launch, precedent, slots));
     }
   }
 
-  absl::Status AddLaunches(const Group& group) {
-    Choice choice = chooser_.Choose(group, schedule_.slots);
+  absl::Status AddLaunches(const Group& group, Choice choice) {
     plan_.is_exact &= choice.is_exact;
     plan_.has_stand_ins |= choice.is_stand_in;
     plan_.is_pinned |= choice.is_exact && group.exprs.is_open();
@@ -190,7 +221,7 @@ class Planner {
 absl::StatusOr<Folding> FoldRegion(const Instance& instance, const jit::Target& card,
                                    Precision precision) {
   const Boundary& boundary = instance.boundary;
-  const std::optional<Region> merged = MergePackedSiblings(*instance.region, boundary);
+  const std::optional<Region> merged = RewriteBeforeExpanding(*instance.region, boundary);
   const Region& recorded = merged ? *merged : *instance.region;
   const RewriteOptions options{precision, card.architecture >= 80};
   ASSIGN_OR_RETURN(const auto expanded, ExpandForGpu(recorded, options));

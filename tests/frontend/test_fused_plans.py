@@ -131,7 +131,7 @@ def test_a_decode_step_reads_no_data_and_writes_its_caches_in_place(launches):
         flags += ["--shape", f"past_{name}=1x2x64x32", "--tie", f"present_{name}=past_{name}"]
     plan = families(launches(decoder.model, flags=flags))
     assert plan.count("attention") == Decoder.LAYERS
-    assert plan.count("scatter") == len(decoder.caches)
+    assert plan.count("scatter") == Decoder.LAYERS
     assert plan.count("map") == 0
 
 

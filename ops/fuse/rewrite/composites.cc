@@ -1,8 +1,11 @@
 // Expands composite nodes into the forms that the GPU's kernels run best.
+#include <algorithm>
+
 #include "base/math.h"
 #include "ops/cpu/expand.h"
 #include "ops/fuse/rewrite/experts.h"
 #include "ops/fuse/rewrite/rewrite.h"
+#include "ops/fuse/unpacking.h"
 #include "ops/ir/rules/arithmetic.h"
 #include "ops/ir/rules/composite.h"
 #include "ops/ir/rules/layout.h"
@@ -15,6 +18,9 @@ constexpr int64_t kMaxStencilGroup = 4;
 
 // One thread of a stencil sums a whole window.
 constexpr int64_t kMaxStencilWindow = 1024;
+
+// So many filters of a single channel are worth a matmul, whose result lies channels-last.
+constexpr int64_t kMinMatmulFilters = 16;
 
 bool SuitsStencil(const Node& node, const Array& weights) {
   const int64_t groups = node.As<primitive::Convolution>()->groups;
@@ -31,24 +37,54 @@ Array ConvolveByStencil(const Node& node, const Array& x, const Array& weights) 
                            {rules::PadForConvolution(node, x, weights), weights});
 }
 
-// Tensor cores are fed in 16-byte words of halves. With few channels, as in an image, a word is a
-// piece of a wide window's line, or else whole pixels, padded with zeros.
+// Tensor cores are fed in 16-byte words. With few channels, as in an image, a word is whole pixels,
+// padded with zeros. Wide windows, and those that do not overlap, are read in pieces of their
+// lines.
 Array ConvolveInWords(const Node& node, Array x, Array weights) {
-  constexpr int64_t kHalvesInWord = 8;
+  const int64_t word = std::max(1, 16 / SizeOf(x.dtype()));
   const auto& convolution = *node.As<primitive::Convolution>();
-  const int64_t missing = RoundUp(weights.size(1), kHalvesInWord) - weights.size(1);
-  const bool has_lines_of_words = convolution.dilations.back() == 1 &&
-                                  weights.size(-1) % kHalvesInWord == 0 &&
-                                  convolution.strides.back() % kHalvesInWord == 0;
-  if (missing > 0 && has_lines_of_words) {
+  const int64_t missing = RoundUp(weights.size(1), word) - weights.size(1);
+  const int64_t piece = weights.size(-1) == convolution.strides.back() ? CeilDiv(word, 4) : word;
+  const bool has_whole_pieces = convolution.dilations.back() == 1 && weights.size(-1) > 1 &&
+                                weights.size(-1) % piece == 0 &&
+                                convolution.strides.back() % piece == 0;
+  if (missing > 0 && has_whole_pieces) {
     return rules::ConvolveByMatmul(node, x, weights, rules::Fastest::kPositions);
   }
-  if (IsHalf(x.dtype()) && convolution.groups == 1 && ElementCount(weights.sizes(2)) > 1) {
+  if ((IsHalf(x.dtype()) || x.dtype() == DType::kF32) && convolution.groups == 1 &&
+      ElementCount(weights.sizes(2)) > 1) {
     const Array zero = rules::Scalar(x.builder(), x.dtype(), 0);
     x = rules::PadAxis(x, 1, 0, missing, zero);
     weights = rules::PadAxis(weights, 1, 0, missing, zero);
   }
   return rules::ConvolveByMatmul(node, x, weights, rules::Fastest::kChannels);
+}
+
+// A chain takes two launches, so it pays from three steps on.
+Array RecurInChain(const Node& node, absl::Span<const Array> operands) {
+  const auto& recurrence = *node.As<primitive::Recurrence>();
+  if (!node.shape[1].is_open() && node.shape[1] < 3) return rules::Decompose(node, operands);
+  const int64_t hidden = node.shape.back();
+  const int64_t padded = RoundUp(hidden, kGemvGranularity);
+  const auto pad = [&](const Array& x, int axis, int64_t gates) {
+    if (padded == hidden) return x;
+    const Array zero = rules::Scalar(x.builder(), x.dtype(), 0);
+    Shape shape = x.shape();
+    shape[axis] = gates * padded;
+    return rules::Reshape(rules::PadAxis(rules::SplitAxis(x, axis, gates, hidden), axis + 1, 0,
+                                         padded - hidden, zero),
+                          shape);
+  };
+  std::vector<Array> own(operands.begin(), operands.end());
+  own[0] = pad(own[0], 3, recurrence.gates());
+  own[1] = pad(pad(own[1], 1, recurrence.gates()), 2, 1);
+  own[2] = pad(own[2], 3, 1);
+  if (recurrence.cell == primitive::Recurrence::Cell::kGru) own[3] = pad(own[3], 2, 3);
+  Shape shape = node.shape;
+  shape.back() = padded;
+  return rules::Slice(
+      own[0].builder().Apply(primitive::Chain{recurrence, hidden}, node.dtype, shape, own), 4, 0,
+      hidden);
 }
 
 // Scores and Attend stand for the two products and the softmax. The steps between them stay.
@@ -85,8 +121,12 @@ absl::StatusOr<std::shared_ptr<const Region>> ExpandForGpu(const Region& region,
       const Array& weights = operands[1];
       if (!folds && SuitsStencil(node, weights))
         return ConvolveByStencil(node, operands[0], weights);
-      if (weights.size(1) > 1) return ConvolveInWords(node, operands[0], weights);
+      if (weights.size(1) > 1 ||
+          weights.size(0) >= kMinMatmulFilters * node.As<primitive::Convolution>()->groups)
+        return ConvolveInWords(node, operands[0], weights);
     }
+    if (node.Is<primitive::Recurrence>() && !std::ranges::all_of(operands, &Array::known))
+      return RecurInChain(node, operands);
     if (node.Is<primitive::Attention>() && !folds && HasFlashKernel(region, node, options)) {
       return FlashAttention(id, node, operands);
     }

@@ -60,6 +60,22 @@ NodeId Editor::Add(Node node) {
   return *id;
 }
 
+std::optional<int64_t> Editor::AsColumns(NodeId id, Size count, int64_t step) const {
+  const auto* slice = id == kOutput ? nullptr : node(id).As<primitive::Restride>();
+  if (slice == nullptr) return std::nullopt;
+  const Layout all = Layout::Contiguous(node(Operand(id)).shape);
+  Shape shape = all.shape;
+  if (shape.empty()) return std::nullopt;
+  shape.back() = count;
+  if (!Same(shape, node(id).shape)) return std::nullopt;
+  const Layout view = slice->Apply(all, shape);
+  for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (!Same(shape[axis], 1) && !Same(view.strides[axis], all.strides[axis])) return std::nullopt;
+  }
+  if (!Same(view.strides.back(), step) || view.offset.is_open()) return std::nullopt;
+  return view.offset;
+}
+
 NodeId Editor::Apply(ScalarOp op, NodeId a, NodeId b) {
   return Add({primitive::Elementwise{op}, node(a).dtype, node(a).shape, {a, b}});
 }

@@ -37,6 +37,10 @@ class Editor {
   // The one value of a float literal, seen through views.
   std::optional<double> AsUniform(NodeId id) const;
 
+  // Where the node starts, if it is `count` of its operand's columns, `step` apart, and all of the
+  // other axes.
+  std::optional<int64_t> AsColumns(NodeId id, Size count, int64_t step) const;
+
   // These give the same node for the same request, and add none that would change nothing.
   NodeId Add(Node node);
   NodeId Apply(ScalarOp op, NodeId a, NodeId b);

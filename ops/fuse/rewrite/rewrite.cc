@@ -2,6 +2,16 @@
 
 namespace shapevm {
 
+std::optional<Region> RewriteBeforeExpanding(const Region& region, const Boundary& boundary) {
+  Editor first(region);
+  SplitGatedProjections(first, boundary);
+  std::optional<Region> split = std::move(first).Finish();
+  Editor second(split ? *split : region);
+  MergePackedSiblings(second, boundary);
+  std::optional<Region> merged = std::move(second).Finish();
+  return merged ? std::move(merged) : std::move(split);
+}
+
 // Passes share an editor where none needs to see what another made, since each Finish is a copy.
 std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary& boundary,
                                            const RewriteOptions& options) {

@@ -17,8 +17,8 @@ struct RewriteOptions {
 
 // These four run in order, and give nothing if they change nothing.
 
-// MergeSiblings for packed weights, which can be joined only until they are expanded.
-std::optional<Region> MergePackedSiblings(const Region& region, const Boundary& boundary);
+// Those that must still see packed weights as Linear nodes.
+std::optional<Region> RewriteBeforeExpanding(const Region& region, const Boundary& boundary);
 
 // Replaces the composite nodes. Attention becomes Scores and Attend where it has a kernel.
 absl::StatusOr<std::shared_ptr<const Region>> ExpandForGpu(const Region& region,
@@ -49,8 +49,18 @@ void RoundMatmulsToHalf(Editor& editor);
 // `x` as f16, cast beneath its views and padding, where it is cheapest to store.
 NodeId RoundToHalf(Editor& editor, NodeId x);
 
+// Whether a Matmul or a Linear multiplies one matrix by constant weights.
+bool IsProjection(const Editor& editor, const Boundary& boundary, NodeId product);
+
+// Makes two projections of one whose result is only read as two halves, as in GEGLU. They are then
+// siblings.
+void SplitGatedProjections(Editor& editor, const Boundary& boundary);
+
 // Makes one matmul of those that multiply the same operand by different weights.
 void MergeSiblings(Editor& editor, const Boundary& boundary);
+
+// The same for packed weights, which can be joined only until they are expanded.
+void MergePackedSiblings(Editor& editor, const Boundary& boundary);
 
 // Makes Deinterleaves of the four slices that take turns at a matmul's columns, as an LSTM's gates
 // do. A step of the cell is then one launch.

@@ -8,6 +8,16 @@
 namespace shapevm {
 namespace {
 
+// A constant as it was stored, short of views and casts.
+bool IsWeight(const Editor& editor, const Boundary& boundary, NodeId id) {
+  if (editor[id].IsOpen()) return false;
+  id = editor.Base(id);
+  if (editor.Is(id, ScalarOp::kCast)) id = editor.Base(editor.Operand(id));
+  const auto* input = editor[id].As<primitive::Input>();
+  return input != nullptr ? boundary.inputs[input->index].constant
+                          : editor[id].Is<primitive::Literal>();
+}
+
 class SiblingMerger {
  public:
   SiblingMerger(Editor& editor, const Boundary& boundary) : editor_(editor), boundary_(boundary) {}
@@ -16,14 +26,8 @@ class SiblingMerger {
   void Run() {
     std::map<std::vector<int64_t>, std::vector<NodeId>> by_kind;
     for (NodeId id = 0; id < editor_.original_count(); ++id) {
-      const Node& node = editor_[id];
-      const auto is_weight = [&](NodeId operand) { return IsWeight(operand); };
-      const auto* linear = node.As<primitive::Linear>();
-      if (linear != nullptr && linear->has_experts) continue;
-      if (node.Is<Product>() && node.shape.size() == 2 && !editor_.IsReplaced(id) &&
-          std::all_of(node.operands.begin() + 1, node.operands.end(), is_weight)) {
-        by_kind[KindOf(node)].push_back(id);
-      }
+      if (editor_[id].Is<Product>() && IsProjection(editor_, boundary_, id))
+        by_kind[KindOf(editor_[id])].push_back(id);
     }
     for (const auto& [kind, siblings] : by_kind) {
       if (siblings.size() < 2 || siblings.size() > primitive::Concat::kMaxParts) continue;
@@ -75,16 +79,6 @@ class SiblingMerger {
     return editor_.Add(std::move(product));
   }
 
-  // A constant as it was stored, short of views and casts.
-  bool IsWeight(NodeId id) const {
-    if (editor_[id].IsOpen()) return false;
-    id = editor_.Base(id);
-    if (editor_.Is(id, ScalarOp::kCast)) id = editor_.Base(editor_.Operand(id));
-    const auto* input = editor_[id].As<primitive::Input>();
-    return input != nullptr ? boundary_.inputs[input->index].constant
-                            : editor_[id].Is<primitive::Literal>();
-  }
-
   // With their columns interleaved, one thread holds both results, as gate times up needs.
   void Interleave(const std::vector<NodeId>& pair) {
     const NodeId both = Join(pair, /*in_turns=*/true);
@@ -101,7 +95,9 @@ class SiblingMerger {
     do {
       id = editor_.Users(id).front();
     } while (id != Editor::kOutput && IsView(editor_[id]));
-    const auto is_weight = [&](NodeId operand) { return IsWeight(editor_.Base(operand)); };
+    const auto is_weight = [&](NodeId operand) {
+      return IsWeight(editor_, boundary_, editor_.Base(operand));
+    };
     return id != Editor::kOutput && editor_.Is(id, ScalarOp::kAdd) &&
            std::ranges::any_of(editor_[id].operands, is_weight) && !FindBias(matmul);
   }
@@ -138,7 +134,8 @@ class SiblingMerger {
     const Shape& shape = editor_[sum].shape;
     const auto* restride = editor_[addend].As<primitive::Restride>();
     const NodeId vector = restride != nullptr ? editor_.Operand(addend) : addend;
-    if (!IsWeight(vector) || editor_[vector].count() != shape.back()) return std::nullopt;
+    if (!IsWeight(editor_, boundary_, vector) || editor_[vector].count() != shape.back())
+      return std::nullopt;
     if (restride != nullptr) {
       Shape along_last(shape.size(), 0);
       along_last.back() = 1;
@@ -182,14 +179,21 @@ class SiblingMerger {
 
 }  // namespace
 
+bool IsProjection(const Editor& editor, const Boundary& boundary, NodeId product) {
+  const Node& node = editor[product];
+  const auto* linear = node.As<primitive::Linear>();
+  const auto is_weight = [&](NodeId operand) { return IsWeight(editor, boundary, operand); };
+  return (linear == nullptr || !linear->has_experts) && node.shape.size() == 2 &&
+         !editor.IsReplaced(product) &&
+         std::all_of(node.operands.begin() + 1, node.operands.end(), is_weight);
+}
+
 void MergeSiblings(Editor& editor, const Boundary& boundary) {
   SiblingMerger(editor, boundary).Run<primitive::Matmul>();
 }
 
-std::optional<Region> MergePackedSiblings(const Region& region, const Boundary& boundary) {
-  Editor editor(region);
+void MergePackedSiblings(Editor& editor, const Boundary& boundary) {
   SiblingMerger(editor, boundary).Run<primitive::Linear>();
-  return std::move(editor).Finish();
 }
 
 }  // namespace shapevm

@@ -79,6 +79,7 @@ void StageConvolutions(Editor& editor, const Region& region, const Boundary& bou
 
 void StageUnpackedWeights(Editor& editor, const Region& region, const Boundary& boundary) {
   std::vector<bool> unpacks;
+  std::vector<Layout> layouts;
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     if (!editor[id].Is<primitive::Matmul>() || editor[id].shape.size() != 2 ||
         editor.IsReplaced(id))
@@ -86,12 +87,17 @@ void StageUnpackedWeights(Editor& editor, const Region& region, const Boundary& 
     Node node = editor[id];
     NodeId& weights = node.operands[1];
     const int64_t count = Typical(editor[weights].count());
-    if (Typical(node.shape[0]) <= kMaxUnpackingRows || count < kMinStagedWeights ||
-        count > kMaxStagedWeights) {
+    const int64_t rows = Typical(node.shape[0]);
+    if (rows <= kMaxUnpackingRows || count < kMinStagedWeights || count > kMaxStagedWeights)
       continue;
+    if (unpacks.empty()) {
+      unpacks = FindUnpacking(region, boundary);
+      layouts = ChooseLayouts(region, boundary);
     }
-    if (unpacks.empty()) unpacks = FindUnpacking(region, boundary);
-    if (!unpacks[weights]) continue;
+    const bool streams = rows <= kMaxPackedRows && IsHalf(editor[weights].dtype) &&
+                         !node.As<primitive::Matmul>()->is_convolution &&
+                         Same(layouts[weights].strides[0], 1);
+    if (!unpacks[weights] || streams) continue;
     weights = editor.CopyAlong(weights, 0);
     editor.Replace(id, editor.Add(std::move(node)));
   }

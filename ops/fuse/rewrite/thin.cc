@@ -20,8 +20,8 @@ constexpr int64_t kMaxTinyResult = 64;
 constexpr int64_t kMaxSmallWeights = 1 << 16;
 constexpr int64_t kMaxThinOpenRows = 8;
 
-// From here on, unpacking weights faster saves more than taking in a norm does.
-constexpr int64_t kMinGemvWeights = 1 << 21;
+// Fewer weights do better in a row program, which spreads them over more of the GPU.
+constexpr int64_t kMinGemvWeights = 1 << 18;
 
 // The longest way from a norm's reduction to its result.
 constexpr int kMaxNormSteps = 12;
@@ -149,8 +149,12 @@ void LowerThinMatmuls(Editor& editor, const Region& region, const Boundary& boun
   const auto has_own_kernel = [&](const Node& matmul) {
     const NodeId weights = matmul.operands[1];
     const size_t axis = matmul.shape.size() - 2;
-    const bool is_only_chosen = editor[editor.Base(weights)].Is<primitive::Gather>();
-    if (!unpacks[weights] || is_only_chosen || editor[weights].count() < kMinGemvWeights ||
+    const Node& stored = editor[editor.Base(weights)];
+    const auto* input = stored.As<primitive::Input>();
+    const bool is_plain = input != nullptr && boundary.inputs[input->index].constant &&
+                          IsHalf(stored.dtype) && Same(matmul.shape[axis], 1);
+    const bool is_packed = unpacks[weights] && !stored.Is<primitive::Gather>();
+    if ((!is_plain && !is_packed) || editor[weights].count() < kMinGemvWeights ||
         !IsGemv(matmul.shape[axis], editor[weights].shape[axis])) {
       return false;
     }

@@ -32,27 +32,26 @@ Array AfterPast(OpCall& call, absl::string_view past, const Array& x) {
   return call.Has(past) ? Concat({call.Operand(past, 4), x}, 2) : x;
 }
 
-// Which keys each query may see, as far as their positions decide. `scores` is the shape
+// The conditions on positions that a key must meet to be seen. `scores` is the shape
 // [batch, heads, queries, keys].
-std::optional<Array> VisibleByPosition(const primitive::Attention& attention,
-                                       absl::Span<const Array> operands, const Shape& scores) {
-  std::optional<Array> visible;
-  const auto require = [&](const Array& condition) {
-    visible = visible ? *visible & condition : condition;
-  };
+std::vector<Array> VisibleByPosition(const primitive::Attention& attention,
+                                     absl::Span<const Array> operands, const Shape& scores) {
   Builder& builder = operands[0].builder();
   const Array key = Iota(builder, scores[3]);
   Array query = Unsqueeze(Iota(builder, scores[2]), 1);
   if (attention.past != 0) query = query + attention.past;
-  if (attention.has_lengths) {
-    const Array& lengths = operands.back();
-    if (!attention.causal) require(key < lengths);
-    query = query + (lengths - scores[2]);
+  if (attention.has_lengths) query = query + (operands.back() - scores[2]);
+
+  // A GPU skips the keys that the last condition hides.
+  std::vector<Array> conditions;
+  if (attention.left_window >= 0) conditions.push_back(query - key <= attention.left_window);
+  if (attention.right_window >= 0) conditions.push_back(key - query <= attention.right_window);
+  if (attention.causal) {
+    conditions.push_back(key <= query);
+  } else if (attention.has_lengths) {
+    conditions.push_back(key < operands.back());
   }
-  if (attention.causal) require(key <= query);
-  if (attention.left_window >= 0) require(query - key <= attention.left_window);
-  if (attention.right_window >= 0) require(key - query <= attention.right_window);
-  return visible;
+  return conditions;
 }
 
 // [batch, heads, queries, keys].
@@ -247,8 +246,9 @@ Array AttentionSteps::Masked(const Array& product) const {
     const Array mask = grouped(operands_[3]);
     scores = mask.dtype() == DType::kBool ? Where(mask, scores, -kInfinity) : scores + mask;
   }
-  const std::optional<Array> visible = VisibleByPosition(attention_, operands_, by_query_head);
-  return visible ? Where(grouped(*visible), scores, -kInfinity) : scores;
+  for (const Array& visible : VisibleByPosition(attention_, operands_, by_query_head))
+    scores = Where(grouped(visible), scores, -kInfinity);
+  return scores;
 }
 
 // With masking, a row that is all -inf gives zeros instead of NaN.

@@ -24,6 +24,9 @@ Array LinearWeights(const Node& node, absl::Span<const Array> operands,
                     const Array* experts = nullptr);
 Array Linear(const Node& node, absl::Span<const Array> operands);
 
+// One step after another.
+Array Recurrence(const Node& node, absl::Span<const Array> operands);
+
 // A convolution is a matrix product over a view of its windows. Along the inner axis of that,
 // either the channels run fastest or the positions in the window.
 enum class Fastest : uint8_t { kChannels, kPositions };

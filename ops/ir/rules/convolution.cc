@@ -246,8 +246,9 @@ Array ConvolveByMatmul(const Node& node, const Array& x, const Array& weights, F
       JoinAxes({{1, 0}, Sequence(3, 3 + axes), inner_axes(Sequence(3 + axes, windows.rank()))}));
   const Array b = Transpose(filters, JoinAxes({{0}, inner_axes(Sequence(3, filters.rank())), {1}}));
   const Array product =
-      Matmul(Reshape(a, Join({batch, {ElementCount(rows), inner}})),
-             Reshape(b, Join({batch, {inner, filters.size(1)}})), {.is_convolution = true});
+      Matmul(Cast(Reshape(a, Join({batch, {ElementCount(rows), inner}})), node.dtype),
+             Cast(Reshape(b, Join({batch, {inner, filters.size(1)}})), node.dtype),
+             {.is_convolution = true});
   const Array y = Transpose(Reshape(product, Join({{groups}, rows, {filters.size(1)}})),
                             JoinAxes({{1, 0, 2 + axes}, Sequence(2, 2 + axes)}));
   return Reshape(y, node.shape);

@@ -16,17 +16,31 @@ namespace {
 
 using enum Variable;
 
+void AddDecodingOperand(Emitter& emitter, const Operand& operand, Variable along) {
+  const Hook hook = operand.Load(along, kDecodingVector);
+  emitter.AddHook(hook);
+  Traits traits;
+  traits.Type("Value", Name(operand.type));
+  traits.Flag("kIsPlain", AddLocate(emitter, operand, hook).has_value());
+  emitter.Struct(operand.name, traits);
+}
+
 void AddOperands(Emitter& emitter, const Job& job, const family::Attention& attention,
                  const AttentionTiling& tiling) {
   const Operand::Axis keys = {kInner, attention.keys, "keys"};
   const Operand::Axis depth = {kDepth, attention.depth, "depth"};
-  const int lines = tiling.uses_tma() ? tiling.tile_keys : 0;
-  AddOperand(emitter, {job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth},
-             {tiling.core});
-  AddOperand(emitter, {job, "K", attention.k, keys, depth},
-             {.core = tiling.core, .tma_box_lines = lines});
-  AddOperand(emitter, {job, "V", attention.v, {kColumn, attention.columns, "columns"}, keys},
-             {.core = tiling.core, .k_major = false, .tma_box_lines = lines});
+  const Operand q(job, "Q", attention.q, {kRow, attention.rows, "rows"}, depth);
+  const Operand k(job, "K", attention.k, keys, depth);
+  const Operand v(job, "V", attention.v, {kColumn, attention.columns, "columns"}, keys);
+  if (tiling.is_decoding) {
+    AddDecodingOperand(emitter, q, kDepth);
+    AddDecodingOperand(emitter, k, kDepth);
+    return AddDecodingOperand(emitter, v, kColumn);
+  }
+  const int lines = tiling.uses_tma ? tiling.tile_keys : 0;
+  AddOperand(emitter, q, {tiling.core});
+  AddOperand(emitter, k, {.core = tiling.core, .tma_box_lines = lines});
+  AddOperand(emitter, v, {.core = tiling.core, .k_major = false, .tma_box_lines = lines});
   if (tiling.core != Core::kWgmma) return;
 
   using enum WgmmaInstruction::Source;
@@ -37,14 +51,28 @@ void AddOperands(Emitter& emitter, const Job& job, const family::Attention& atte
                      .ToString());
 }
 
-void AddScoreHook(Emitter& emitter, std::string name, ExprId score, int vector) {
+struct ScoreLayout {
+  int vector;
+  std::optional<Shape> whole_tiles;
+};
+
+// Where tiles are whole, a key is given by its tile, its fragment and its place in that. Dividing
+// it, as a relative bias does, then mostly leaves constants.
+void AddScoreHook(Emitter& emitter, std::string name, ExprId score, const ScoreLayout& layout) {
+  if (const std::optional<Shape>& keys = layout.whole_tiles) {
+    ExprPool& exprs = emitter.exprs();
+    const ExprIds at = {exprs.Coordinate(kColumn, (*keys)[0]), exprs.Coordinate(kDepth, (*keys)[1]),
+                        exprs.Coordinate(kInner, (*keys)[2])};
+    score = exprs.Substitute(score, {{kInner, exprs.Flatten(at, *keys)}});
+  }
   const Code element = {"[", Code::Lane(), "]"};
   const HookParameter scores = {"f32*", "scores", {{Result(0), element}}, {{score, element}}};
-  emitter.AddHook({std::move(name), {kBatch, kRow, kInner}, {scores}, kInner, vector});
+  emitter.AddHook(
+      {std::move(name), {kBatch, kRow, kColumn, kDepth, kInner}, {scores}, kInner, layout.vector});
 }
 
 // Returns the row program that must run first.
-Group AddMask(Emitter& emitter, ExprId visible, int vector) {
+Group AddMask(Emitter& emitter, ExprId visible, const ScoreLayout& layout) {
   ExprPool& exprs = emitter.exprs();
   MaskSpans spans = FindSpans(emitter.job(), exprs, visible);
   emitter.AddHook({"Span",
@@ -54,7 +82,7 @@ Group AddMask(Emitter& emitter, ExprId visible, int vector) {
                     HookParameter::Output("bool", "is_dense", spans.is_dense)}});
   const ExprId hidden = exprs.Constant(DType::kF32, std::bit_cast<uint32_t>(-INFINITY));
   AddScoreHook(emitter, "Mask", exprs.Select(visible, exprs.Value(Result(0), DType::kF32), hidden),
-               vector);
+               layout);
   return std::move(spans.finder);
 }
 
@@ -64,8 +92,9 @@ std::optional<Group> AddScores(Emitter& emitter, const family::Attention& attent
   ExprPool& exprs = emitter.exprs();
   const auto [limited, limit] = FindLimit(exprs, attention.score, attention.keys);
   auto [score, visible] = tiling.finds_spans ? FindMask(exprs, limited) : MaskedScore{limited};
+  if (IsHalf(tiling.type)) score = WithReciprocals(exprs, score);
 
-  // A sink is compared with the true largest score, and so are the parts of a split.
+  // A sink is compared with the scores as they are, factor and all. So are the parts of a split.
   const bool has_sink = HasSink(exprs, attention) && !tiling.is_split;
   const double factor = has_sink || tiling.is_split ? 1 : TakeFactor(exprs, score);
   emitter.Flag("kHasSink", has_sink);
@@ -75,18 +104,26 @@ std::optional<Group> AddScores(Emitter& emitter, const family::Attention& attent
   emitter.AddFloat("rate", static_cast<float>(factor * std::numbers::log2e));
   // Pairs only help to load a mask, and would take other kernels for odd lengths.
   const bool is_even = IsMultiple(emitter.job().Known(attention.keys), 2);
-  const int vector = exprs[limited].reads_memory && is_even ? 2 : 1;
-  emitter.Constant("kScoreVector", vector);
+  ScoreLayout layout = {exprs[limited].reads_memory && is_even ? 2 : 1};
+  if (!attention.keys.is_open() && attention.keys % tiling.tile_keys == 0)
+    layout.whole_tiles = {attention.keys / tiling.tile_keys, tiling.tile_keys / 8, 8};
+  emitter.Constant("kScoreVector", layout.vector);
+  emitter.Flag("kHasWholeTiles", layout.whole_tiles.has_value());
   emitter.Flag("kHasLimit", limit.has_value());
   emitter.Flag("kHasSpans", visible.has_value());
   const ExprId end = limit.value_or(exprs.Index(attention.keys));
   emitter.AddHook({"Limit", {kBatch, kRow}, {HookParameter::Output("Index", "limit", end)}});
-  AddScoreHook(emitter, "Score", score, vector);
+  AddScoreHook(emitter, "Score", score, layout);
   if (!visible) return std::nullopt;
-  return AddMask(emitter, *visible, vector);
+  return AddMask(emitter, *visible, layout);
 }
 
 Emitter EmitterFor(const Job& job, const AttentionTiling& tiling) {
+  if (tiling.is_decoding) {
+    Emitter emitter(job, "attention_decoding", "attention/decoding.cuh", "AttentionDecoding");
+    emitter.Constant("kCluster", tiling.cluster);
+    return emitter;
+  }
   if (tiling.core == Core::kWgmma)
     return {job, "attention_wgmma", "attention/wgmma.cuh", "AttentionWgmma"};
   if (IsHalf(tiling.type)) return {job, "attention_mma", "attention/mma.cuh", "AttentionMma"};
@@ -111,7 +148,7 @@ std::vector<Kernel> Emit(const Job& job, const AttentionTiling& tiling,
   emitter.Constant("kTileKeys", tiling.tile_keys);
   emitter.Constant("kTileDepth", tiling.tile_depth);
   emitter.Constant("kTileColumns", tiling.tile_columns);
-  emitter.Constant("kBuffers", tiling.buffers());
+  if (!tiling.is_decoding) emitter.Constant("kBuffers", tiling.buffers());
   emitter.Flag("kIsSplit", tiling.is_split);
   constexpr std::array kGuards = {"kNone", "kMaskedRows", "kNanRows"};
   emitter.Member(absl::StrCat(
@@ -123,7 +160,7 @@ std::vector<Kernel> Emit(const Job& job, const AttentionTiling& tiling,
              .sum_type = DType::kF32,
              .columns = attention.columns,
              .first_result = 1},
-            8);
+            tiling.is_decoding ? 4 : 8);
   emitter.AddHook({.name = "StoreRow",
                    .coordinates = {kBatch, kRow},
                    .parameters = {HookParameter::Input("f32", Result(2)),
@@ -131,11 +168,13 @@ std::vector<Kernel> Emit(const Job& job, const AttentionTiling& tiling,
                    .stores = row_stores});
 
   std::vector<Kernel> kernels = finder ? Generate(job.For(*finder)) : std::vector<Kernel>();
-  kernels.push_back(std::move(emitter).Finish(attention.batches * row_tiles * tiling.parts,
-                                              tiling.threads(), tiling.SharedBytes()));
-  kernels.back().unit = UnitOf(tiling.core, tiling.type);
-  if (tiling.core == Core::kMma)
-    kernels.back().blocks_per_sm = job.BlocksPerSm(tiling.SharedBytes());
+  if (kernels.size() == 1) kernels[0].prepared = finder->stores[0].slot;
+  Kernel& kernel = kernels.emplace_back(std::move(emitter).Finish(
+      attention.batches * row_tiles * tiling.parts, tiling.threads(), tiling.SharedBytes()));
+  kernel.geometry.cluster = tiling.cluster;
+  kernel.blocks_per_sm = tiling.blocks_per_sm;
+  kernel.unit = UnitOf(tiling.core, tiling.type);
+  kernel.waits_itself = true;
   return kernels;
 }
 

@@ -8,35 +8,34 @@
 template <bool kIs3xTf32>
 class Tf32Core : public WarpCore {
  public:
-  template <int kFragments, typename Queries, typename Keys>
-  static DEVICE void MultiplyKeys(f32 (&scores)[kFragments][4], Queries& queries, Keys& keys) {
+  template <int kSlices, int kFragments, typename Queries, typename Keys>
+  static DEVICE void MultiplyKeys(f32 (&scores)[kSlices][kFragments][4], Queries& queries,
+                                  Keys& keys) {
     constexpr int kSteps = Keys::kInner % (8 * kMaxRun) == 0 ? kMaxRun : 2;
-#pragma unroll
-    for (int i = 0; i < 4 * kFragments; ++i) scores[i / 4][i % 4] = 0;
+    Clear(scores);
 #pragma unroll 1
     for (int depth = 0; depth < Keys::kInner; depth += 8 * kSteps) {
-      u32 rows[kSteps][4];
+      u32 rows[kSteps][kSlices][4];
 #pragma unroll
-      for (int step = 0; step < kSteps; ++step)
-        queries.LoadFragment(rows[step], 16 * Warp(), depth + 8 * step);
+      for (int step = 0; step < kSteps; ++step) LoadQueries(rows[step], queries, depth + 8 * step);
       AddRun<kSteps>(scores, rows, [&](u32(&to)[4], int key, int step) {
-        keys.LoadFragment(to, key, depth + 8 * step);
+        keys.template LoadFragment<kRight>(to, key, depth + 8 * step);
       });
     }
   }
 
   // ldmatrix cannot transpose words, but the swizzle keeps these loads in different banks too.
-  template <int kFragments, int kAllSteps, typename Values>
-  static DEVICE void MultiplyValues(f32 (&accumulator)[kFragments][4],
-                                    u32 (&probabilities)[kAllSteps][4], Values& values) {
+  template <int kSlices, int kFragments, int kAllSteps, typename Values>
+  static DEVICE void MultiplyValues(f32 (&accumulator)[kSlices][kFragments][4],
+                                    u32 (&probabilities)[kAllSteps][kSlices][4], Values& values) {
     constexpr int kSteps = kAllSteps < kMaxRun ? kAllSteps : kMaxRun;
 #pragma unroll
     for (int first = 0; first < kAllSteps; first += kSteps) {
       AddRun<kSteps>(accumulator, &probabilities[first], [&](u32(&to)[4], int column, int step) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const int key = 8 * (first + step) + Lane() % 4 * 2 + i / 2;
-          to[i] = Bitcast<u32>(*values.At(column + i % 2 * 8 + Lane() / 4, key));
+          const int key = 8 * (first + step) + Lane() % 4 * 2 + i % 2;
+          to[i] = Bitcast<u32>(*values.At(column + i / 2 * 8 + Lane() / 4, key));
         }
       });
     }
@@ -65,32 +64,37 @@ class Tf32Core : public WarpCore {
 
   // Adds the product of kSteps fragments of a with those of b. load(to, column, step) gives 16
   // columns of b, as SharedTile::LoadFragment does.
-  template <int kSteps, int kFragments, typename Load>
-  static DEVICE void AddRun(f32 (&sums)[kFragments][4], const u32 (*a)[4], Load load) {
-    Parts left[kSteps];
+  template <int kSteps, int kSlices, int kFragments, typename Load>
+  static DEVICE void AddRun(f32 (&sums)[kSlices][kFragments][4], const u32 (*a)[kSlices][4],
+                            Load load) {
+    Parts left[kSteps][kSlices];
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) left[step] = Split(a[step]);
+    for (int i = 0; i < kSteps * kSlices; ++i)
+      left[i / kSlices][i % kSlices] = Split(a[i / kSlices][i % kSlices]);
 #pragma unroll
     for (int j = 0; j < kFragments; j += 2) {
-      f32 run[2][4] = {};
-      f32 correction[2][4] = {};
+      f32 run[2 * kSlices][4] = {};
+      f32 correction[2 * kSlices][4] = {};
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
         u32 words[4];
         load(words, 8 * j, step);
         const auto [high, low] = Split(words);
 #pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          MmaSyncTf32(run[half], left[step].high, high[half], high[half + 2]);
+        for (int i = 0; i < 2 * kSlices; ++i) {
+          const Parts& rows = left[step][i / 2];
+          const int first = i % 2 * 2;
+          MmaSyncTf32(run[i], rows.high, high[first], high[first + 1]);
           if constexpr (!kIs3xTf32) continue;
-          MmaSyncTf32(correction[half], left[step].low, high[half], high[half + 2]);
-          MmaSyncTf32(correction[half], left[step].high, low[half], low[half + 2]);
+          MmaSyncTf32(correction[i], rows.low, high[first], high[first + 1]);
+          MmaSyncTf32(correction[i], rows.high, low[first], low[first + 1]);
         }
       }
 #pragma unroll
-      for (int i = 0; i < 8; ++i) {
+      for (int i = 0; i < 8 * kSlices; ++i) {
         const f32 sum = run[i / 4][i % 4];
-        sums[j + i / 4][i % 4] += kIs3xTf32 ? Corrected(sum, correction[i / 4][i % 4]) : sum;
+        sums[i / 8][j + i / 4 % 2][i % 4] +=
+            kIs3xTf32 ? Corrected(sum, correction[i / 4][i % 4]) : sum;
       }
     }
   }

@@ -1,5 +1,6 @@
 #include "ops/kernels/attention/transform.h"
 
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -15,12 +16,29 @@ constexpr int64_t kMaxMergedRows = 64;
 
 constexpr int64_t kMaxHeads = 128;  // That are looked for among those that share a mask.
 
+// AsBound, for a comparison with a length that comes from memory, and so may be any number.
+std::optional<ExprId> AsLoadedBound(ExprPool& exprs, const Expr& test, bool negated, Size keys) {
+  const ExprId length = test.operands[negated ? 0 : 1];
+  if (test.operands[negated ? 1 : 0] != exprs.Coordinate(kInner, keys) ||
+      exprs[length].Uses(kInner) || exprs[length].UsesResults()) {
+    return std::nullopt;
+  }
+  const int64_t more = test.Is(ScalarOp::kLessEqual) != negated ? 1 : 0;
+  const auto apply = [&](ScalarOp op, ExprId a, Size b) {
+    return exprs.Apply(op, DType::kI64, {a, exprs.Index(b)});
+  };
+  const ExprId clamped = apply(ScalarOp::kMax, apply(ScalarOp::kMin, length, keys - more), -more);
+  return apply(ScalarOp::kAdd, clamped, more);
+}
+
 // The bound, if `condition` is `inner < bound`. Otherwise its negation must be, if `negated`.
 std::optional<ExprId> AsBound(ExprPool& exprs, ExprId condition, bool negated, Size keys) {
   const Expr test = exprs[condition];
   if (test.Is(ScalarOp::kNot)) return AsBound(exprs, test.operands[0], !negated, keys);
-  if (!test.Is(ScalarOp::kLess) || !exprs[test.operands[0]].range || !exprs[test.operands[1]].range)
-    return std::nullopt;
+  if (!test.Is(ScalarOp::kLess) && !test.Is(ScalarOp::kLessEqual)) return std::nullopt;
+  if (!exprs[test.operands[0]].range || !exprs[test.operands[1]].range)
+    return AsLoadedBound(exprs, test, negated, keys);
+  if (!test.Is(ScalarOp::kLess)) return std::nullopt;
 
   // A key is visible where this is positive.
   const ExprId margin =
@@ -120,6 +138,25 @@ MaskedScore FindMask(ExprPool& exprs, ExprId score) {
   if (!visible) return {score};
   const MaskedScore inner = FindMask(exprs, rest);
   return {inner.score, inner.visible ? exprs.And(*visible, *inner.visible) : *visible};
+}
+
+ExprId WithReciprocals(ExprPool& exprs, ExprId score) {
+  absl::flat_hash_map<ExprId, ExprId> done;
+  const auto rewrite = [&](const auto& self, ExprId id) -> ExprId {
+    Expr expr = exprs[id];
+    if (expr.kind != Expr::Kind::kScalar || !IsFloat(expr.type)) return id;
+    if (const auto found = done.find(id); found != done.end()) return found->second;
+    for (ExprId& operand : expr.operands) operand = self(self, operand);
+    if (expr.Is(ScalarOp::kDiv) && expr.type == DType::kF32) {
+      const auto factor = static_cast<float>(1 / exprs.AsFloat(expr.operands[1]).value_or(0));
+      if (std::isnormal(factor)) {
+        expr.op = ScalarOp::kMul;
+        expr.operands[1] = exprs.Constant(DType::kF32, std::bit_cast<uint32_t>(factor));
+      }
+    }
+    return done[id] = exprs.Apply(expr.op, expr.type, expr.operands);
+  };
+  return rewrite(rewrite, score);
 }
 
 double TakeFactor(const ExprPool& exprs, ExprId& score) {

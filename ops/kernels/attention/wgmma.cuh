@@ -6,27 +6,29 @@
 
 template <typename Kernel>
 struct WarpgroupCore {
+  static constexpr bool kIsAsynchronous = true;
+
   template <int kFragments, typename Queries, typename Keys>
-  static DEVICE void MultiplyKeys(f32 (&scores)[kFragments][4], Queries& queries, Keys& keys) {
+  static DEVICE void MultiplyKeys(f32 (&scores)[1][kFragments][4], Queries& queries, Keys& keys) {
     const int first_row = 64 * Warpgroup();
     WgmmaFence();
 #pragma unroll
     for (int depth = 0; depth < Keys::kInner; depth += 16) {
-      Kernel::MultiplyKeys(scores, Descriptor(queries, first_row, depth),
+      Kernel::MultiplyKeys(scores[0], Descriptor(queries, first_row, depth),
                            Descriptor(keys, 0, depth), depth > 0);
     }
     WgmmaCommit();
   }
 
   template <int kFragments, int kSteps, typename Values>
-  static DEVICE void MultiplyValues(f32 (&accumulator)[kFragments][4],
-                                    u32 (&probabilities)[kSteps][4], Values& values) {
-    PinRegisters(accumulator);
+  static DEVICE void MultiplyValues(f32 (&accumulator)[1][kFragments][4],
+                                    u32 (&probabilities)[kSteps][1][4], Values& values) {
+    PinRegisters(accumulator[0]);
     WgmmaFence();
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
-      Kernel::MultiplyValues(accumulator, probabilities[step], Descriptor(values, 0, 16 * step),
-                             true);
+      Kernel::MultiplyValues(accumulator[0], probabilities[step][0],
+                             Descriptor(values, 0, 16 * step), true);
     }
     WgmmaCommit();
   }
@@ -34,8 +36,8 @@ struct WarpgroupCore {
   template <typename Scores, typename Accumulator>
   static DEVICE void Finish(Scores& scores, Accumulator& accumulator) {
     WgmmaWait<0>();
-    PinRegisters(scores);
-    PinRegisters(accumulator);
+    PinRegisters(scores[0]);
+    PinRegisters(accumulator[0]);
   }
 
   // TMA's mbarriers lie at the end of shared memory: one for each buffer.
@@ -45,20 +47,23 @@ struct WarpgroupCore {
     return (end - (kSame<Operand, typename Kernel::K> ? 4 : 2))[turn % 2];
   }
 
-  static DEVICE void Begin() {
+  static DEVICE void Begin(const Kernel& kernel) {
     if (!Kernel::K::kUsesTma && !Kernel::V::kUsesTma) return;
     if (Thread() < 2) {
       Full<typename Kernel::K>(Thread()).Initialize(1);
       Full<typename Kernel::V>(Thread()).Initialize(1);
       Mbarrier::FenceInit();
+      if constexpr (Kernel::K::kUsesTma) kernel.MapOf(typename Kernel::K{}).Prefetch();
+      if constexpr (Kernel::V::kUsesTma) kernel.MapOf(typename Kernel::V{}).Prefetch();
     }
     SyncBlock();
   }
 
-  template <typename Operand, typename Tile>
+  template <typename Tile>
   static DEVICE void Fill(const Kernel& kernel, Tile& tile, const OperandOrigin& origin, u32 turn) {
+    using Operand = typename Tile::Operand;
     if constexpr (!Operand::kUsesTma) {
-      tile.template Fill<Kernel::kThreads>(kernel, origin);
+      FillTile<Kernel::kThreads>(kernel, tile, origin);
     } else if (Thread() == 0) {
       TmaLoadTile<Operand>(kernel, tile, Full<Operand>(turn), origin);
     }

@@ -5,6 +5,7 @@
 #include "base/math.h"
 #include "ops/kernels/access.h"
 #include "ops/kernels/matmul/gemv.h"
+#include "ops/kernels/matmul/packed.h"
 #include "ops/kernels/matmul/tf32x3.h"
 #include "ops/kernels/matmul/tiling.h"
 #include "ops/kernels/matmul/transform.h"
@@ -30,14 +31,28 @@ void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& t
       has_tma && b.strides &&
       (!IsMultiple(b.outer.size, 32) || emitter.exprs()[b.value].Uses(kBatch));
   const bool permuted = tiling.core != Core::kScalar && b.along_inner && !prefers_plain;
-  const auto add = [&](const Operand& operand, int tile_outer, bool permutes) {
-    const bool k_major = Product::IsKMajor(operand);
-    const int lines = k_major ? tile_outer : tiling.tile_inner;
-    const bool rounds = operand.type == DType::kF32 && !product.is_3xtf32;
-    AddOperand(emitter, operand, {tiling.core, k_major, permutes, has_tma ? lines : 0, rounds});
+  const auto add = [&](const Operand& operand, int tile_outer, TileLayout layout) {
+    layout.core = tiling.core;
+    layout.k_major = Product::IsKMajor(operand);
+    if (has_tma) layout.tma_box_lines = layout.k_major ? tile_outer : tiling.tile_inner;
+    layout.rounds_to_tf32 = operand.type == DType::kF32 && !product.is_3xtf32;
+    if (tiling.core == Core::kMma && tiling.part_rows * tiling.part_columns > 2048)
+      layout.loads_at_once = 2;
+    return AddOperand(emitter, operand, layout);
   };
-  add(product.a, tiling.tile_rows, false);
-  add(b, tiling.tile_columns, permuted);
+  const Loader rows =
+      add(product.a, tiling.tile_rows, {.may_round_late = product.RoundsRowsLate()});
+  add(b, tiling.tile_columns, {.permuted = permuted});
+  if (tiling.core != Core::kWgmma) return;
+
+  const auto source = [](const Operand& operand) {
+    return WgmmaInstruction::InSharedTile(Product::IsKMajor(operand));
+  };
+  const bool in_registers = product.RoundsRowsLate() && rows == Loader::kCpAsync;
+  emitter.Member(WgmmaInstruction{
+      "Multiply", product.a.type, tiling.tile_columns,
+      in_registers ? WgmmaInstruction::Source::kRegisters : source(product.a), source(b)}
+                     .ToString());
 }
 
 // Returns the number of blocks.
@@ -58,10 +73,6 @@ Size AddWgmma(Emitter& emitter, const Job& job, const Product& product,
   emitter.Flag("kTradesRegisters", tiling.producer_registers > 0);
   emitter.Constant("kProducerRegisters", tiling.producer_registers);
   emitter.Constant("kConsumerRegisters", tiling.consumer_registers);
-  emitter.Member(WgmmaInstruction{"Multiply", product.a.type, tiling.tile_columns,
-                                  WgmmaInstruction::InSharedTile(Product::IsKMajor(product.a)),
-                                  WgmmaInstruction::InSharedTile(Product::IsKMajor(product.b))}
-                     .ToString());
   return clusters * tiling.splits;
 }
 
@@ -119,7 +130,10 @@ std::vector<Kernel> EmitTf32x3(const Job& job, const Tf32x3Steps& steps) {
 
 std::vector<Kernel> GenerateOriented(const Job& job) {
   const Product product(job, std::get<family::Matmul>(job.group.operation));
-  if (std::optional<Kernel> kernel = GenerateGemv(job, product)) return {*std::move(kernel)};
+  if (SuitsGemv(job, product)) {
+    std::vector<Kernel> kernels = GeneratePacked(job, product);
+    return kernels.empty() ? GenerateGemv(job, product) : std::move(kernels);
+  }
   if (const std::optional<Tf32x3Steps> steps = PlanTf32x3(job)) return EmitTf32x3(job, *steps);
   const MatmulTilings tilings = TileMatmul(job, product);
   if (tilings.chosen.splits > 1 && tilings.chosen.core != Core::kWgmma)
@@ -138,7 +152,10 @@ std::vector<Kernel> Generate(const Job& job, const family::Matmul& matmul) {
   }
   const bool along_rows =
       Accesses(job, {}, job.group.stores).Prefers(kRow, matmul.rows, kColumn, matmul.columns);
-  if (matmul.sums_per_column > 1 || !along_rows) return GenerateOriented(job);
+  // The few channels of a final image cost little to store, and would leave a tile's rows empty.
+  const bool is_image = matmul.is_convolution && IsAtMost(matmul.columns, 8);
+  if (matmul.sums_per_column > 1 || matmul.chain_stride > 0 || !along_rows || is_image)
+    return GenerateOriented(job);
   const Group transposed = Transposed(job.group);
   return GenerateOriented(job.For(transposed));
 }

@@ -4,77 +4,307 @@
 
 #include "base/math.h"
 #include "ops/fuse/unpacking.h"
-#include "ops/kernels/access.h"
+#include "ops/kernels/matmul/transform.h"
+#include "ops/kernels/matmul/weights.h"
 
 namespace shapevm {
 namespace {
 
 using enum Variable;
 
-constexpr int kGemvColumns = 16;
-constexpr int kMaxScalarRows = 4;  // Of a tile. More take several, which each unpack again.
-constexpr int kMaxGemvWarps = 16;
+// Of a tile. More take several, which each unpack the weights again.
+constexpr int kMaxScalarRows = 4;
+constexpr int kMaxTensorRows = 64;
 
-// The elements that fill one widest load of the packed weights.
-int GemvVector(const Job& job, const family::Matmul& matmul) {
-  const Accesses accesses(job, {matmul.b});
-  int vector = 32;
-  while (vector > kGemvGranularity && (!IsMultiple(matmul.inner, vector) ||
-                                       accesses.Reach(kInner, vector) > Slot::kMaxAlignment)) {
-    vector /= 2;
+constexpr int kMaxWarps = 16;
+constexpr int kMinInnerWarps = 8;
+constexpr int kWarpsPerSm = 32;  // With fewer, loads do not fill the bandwidth.
+constexpr int kMaxStageBytes = 34 << 10;
+constexpr int kMaxStageBytesOfThread = 272;
+constexpr int kFixedBytes = 144;    // Of shared memory, for a norm's sums and a chain's ticket.
+constexpr int kCounterBytes = 128;  // Of a chain: each has its own cache line.
+constexpr int kMaxNormChunks = 4;   // Vectors of the row that each thread holds.
+
+// From so many rows on, their own traffic counts: they are shared by wider warps and blocks.
+constexpr int kMinTallRows = 9;
+
+struct GemvTiling {
+  DType type;
+  bool on_tensor_cores;
+  int vector;
+  int tile_rows;
+  int slices = 1;
+  int column_warps = 1;
+  int inner_warps = 1;
+  int steps = 1;
+  int splits = 1;
+  int whole_span = 0;  // If the rows stay in shared memory throughout.
+
+  int step() const { return 4 * vector; }
+  int turn() const { return inner_warps * steps * step(); }
+  int span() const { return whole_span > 0 ? whole_span : turn(); }
+  int stages() const { return whole_span > 0 ? 1 : 2; }
+  int row_vector() const { return Slot::kMaxAlignment / SizeOf(type); }
+  int threads() const { return column_warps * inner_warps * kWarpSize; }
+  int tile_columns() const { return column_warps * slices * kSliceColumns; }
+  SharedSums sums() const { return {threads(), inner_warps, tile_rows, tile_columns(), splits}; }
+
+  int64_t StageBytes() const { return tile_rows * (int64_t{span()} * SizeOf(type) | 64); }
+  int64_t SharedBytes() const {
+    return std::max(stages() * StageBytes(), sums().Bytes(type)) + kFixedBytes;
   }
-  return vector;
+  Size Tiles(const family::Matmul& sizes) const {
+    return sizes.batches * CeilDiv(sizes.rows, tile_rows) * CeilDiv(sizes.columns, tile_columns());
+  }
+};
+
+class GemvTiler {
+ public:
+  GemvTiler(const Job& job, const Product& product)
+      : job_(job),
+        matmul_(product.sizes),
+        is_packed_(product.b.is_computed),
+        max_warps_(job.Threads(kMaxWarps * kWarpSize) / kWarpSize) {
+    const DType type = product.b.type;
+    tiling_ = {type, IsHalf(type) && BestCore(job, type) != Core::kScalar,
+               WeightVector(job, matmul_)};
+    all_steps_ = CeilDiv(Typical(matmul_.inner), tiling_.step());
+  }
+
+  // The warps and the splits order the sums, so they are chosen for the typical sizes.
+  GemvTiling Run() {
+    SetRows(Typical(matmul_.rows));
+    const bool is_chain = matmul_.chain_stride > 0;
+    const bool is_tall = !is_chain && tiling_.tile_rows >= kMinTallRows && !IsSmall();
+    is_chain ? SpreadChain() : is_tall ? SpreadTall() : SpreadShort();
+    const int steps = tiling_.steps;
+    Shrink({&tiling_.steps, &tiling_.inner_warps, &tiling_.column_warps});
+    if (is_tall) Split();
+
+    if (!is_chain) SetRows(job_.Known(matmul_.rows).bounds().high);
+    tiling_.steps = steps;
+    const int64_t span = all_steps_ * tiling_.step();
+    if (!is_tall && !matmul_.inner.is_open() && span <= kMaxStageBytes) {
+      tiling_.whole_span = static_cast<int>(span);
+      if (!Fits()) tiling_.whole_span = 0;
+    }
+    Shrink({&tiling_.steps});
+    return tiling_;
+  }
+
+ private:
+  void SetRows(int64_t rows) {
+    const int64_t most = tiling_.on_tensor_cores ? kMaxTensorRows : kMaxScalarRows;
+    const int64_t even = CeilDiv(rows, CeilDiv(rows, most));
+    tiling_.tile_rows = even < 8 ? PowerOfTwoAbove(even) : static_cast<int>(RoundUp(even, 8));
+  }
+
+  // Halves each of these in turn, and then lowers the tile, until the tiling fits.
+  void Shrink(std::initializer_list<int*> factors) {
+    for (int* factor : factors) {
+      while (*factor > 1 && !Fits()) *factor /= 2;
+    }
+    while (tiling_.tile_rows > 1 && !Fits())
+      tiling_.tile_rows -= tiling_.tile_rows > 8 ? 8 : tiling_.tile_rows / 2;
+  }
+
+  // Those that can run together.
+  int64_t Tiles() const {
+    const int64_t batches =
+        matmul_.chain_stride > 0 ? matmul_.chain_stride : Typical(matmul_.batches);
+    return batches * CeilDiv(Typical(matmul_.rows), tiling_.tile_rows) *
+           CeilDiv(Typical(matmul_.columns), tiling_.tile_columns());
+  }
+
+  // Whether each block's rows are so few bytes that only latency counts.
+  bool IsSmall() const {
+    return tiling_.tile_rows <= 16 && Tiles() <= 2 * job_.target.sm_count &&
+           tiling_.tile_rows * all_steps_ * tiling_.step() * SizeOf(tiling_.type) <= kMaxStageBytes;
+  }
+
+  bool Fits() const {
+    return tiling_.SharedBytes() <= job_.target.max_shared_bytes &&
+           tiling_.StageBytes() <=
+               std::min(kMaxStageBytes, kMaxStageBytesOfThread * tiling_.threads());
+  }
+
+  // As many warps as keep memory busy. Steps of packed weights take so many registers that more
+  // than two would leave an SM with few blocks.
+  void SpreadShort() {
+    const int64_t sms = job_.target.sm_count;
+    tiling_.column_warps = std::min({2, max_warps_, PowerOfTwoBelow(Tiles() / (8 * sms))});
+    int64_t least = kMinInnerWarps;
+    if (!matmul_.norm_sums.empty()) {
+      least = std::max(least,
+                       CeilDiv(Typical(matmul_.inner), int64_t{tiling_.row_vector()} * kWarpSize *
+                                                           kMaxNormChunks * tiling_.column_warps));
+    }
+    const int64_t wanted = std::max(least, CeilDiv(kWarpsPerSm * sms, Tiles()));
+    const bool has_sm_to_itself = tiling_.on_tensor_cores && Tiles() <= sms;
+    const int steps = !is_packed_ ? 8 : has_sm_to_itself ? 4 : 2;
+    ShareSteps(std::min<int64_t>(wanted, max_warps_ / tiling_.column_warps), steps);
+  }
+
+  // A step takes as long as one tile, so tiles are as small as gives each an SM. The blocks are
+  // small too, so that those of later steps can load their weights meanwhile.
+  void SpreadChain() {
+    const int warps = std::min(max_warps_, 8);
+    const int most_rows = tiling_.tile_rows;
+    tiling_.tile_rows = std::min(most_rows, 8);
+    while (Tiles() > job_.target.sm_count) {
+      if (tiling_.tile_rows < most_rows && 2 * tiling_.tile_rows < tiling_.tile_columns()) {
+        tiling_.tile_rows = std::min(most_rows, 2 * tiling_.tile_rows);
+      } else if (2 * tiling_.column_warps < warps) {
+        tiling_.column_warps *= 2;
+      } else {
+        break;
+      }
+    }
+    ShareSteps(warps / tiling_.column_warps, 8);
+  }
+
+  // Among so many warps at most, and so that the turns come out even.
+  void ShareSteps(int64_t warps, int max_steps) {
+    const int64_t turns = CeilDiv(all_steps_, warps * max_steps);
+    tiling_.steps = static_cast<int>(CeilDiv(all_steps_, warps * turns));
+    tiling_.inner_warps = static_cast<int>(CeilDiv(all_steps_, tiling_.steps * turns));
+  }
+
+  void SpreadTall() {
+    const int warps = std::min(max_warps_, 8);
+    tiling_.slices = 2;
+    tiling_.steps = std::max(2, 32 / tiling_.vector);
+    tiling_.column_warps = std::min({warps, 4, PowerOfTwoAbove(tiling_.tile_rows / 8)});
+    tiling_.inner_warps = PowerOfTwoBelow(
+        std::min<int64_t>(warps / tiling_.column_warps, CeilDiv(all_steps_, tiling_.steps)));
+  }
+
+  // Within a cluster, or else through memory, which needs equal parts.
+  void Split() {
+    const jit::Target& target = job_.target;
+    const int64_t most =
+        target.has_clusters ? std::min(target.max_cluster, target.max_grid[0]) : jit::kMaxCluster;
+    for (int splits = 2; splits <= most; splits *= 2) {
+      if (Tiles() * splits > 2 * target.sm_count ||
+          !IsAtMost(splits * tiling_.turn(), matmul_.inner) ||
+          (!target.has_clusters && !IsMultiple(matmul_.inner, splits * tiling_.step()))) {
+        break;
+      }
+      tiling_.splits = splits;
+    }
+  }
+
+  const Job& job_;
+  const family::Matmul& matmul_;
+  const bool is_packed_;
+  const int max_warps_;
+  GemvTiling tiling_{};
+  int64_t all_steps_;
+};
+
+// Its passes go over the inner axis as a row program's go over its columns.
+void AddNorm(Emitter& emitter, const family::Matmul& matmul, const GemvTiling& tiling) {
+  ExprPool& exprs = emitter.exprs();
+  HookParameter totals{"const f32*", "totals"};
+  for (int i = 0; i < matmul.norm_sums.size(); ++i)
+    totals.inputs.push_back({Result(i), {"[", i, "]"}});
+  std::vector<Hook> hooks;
+  const auto add = [&](ExprId value, std::string tag) {
+    value = exprs.Substitute(value, {{kInner, exprs.Coordinate(kColumn, matmul.inner)}});
+    hooks.push_back(
+        LoadHook({kColumn}, kColumn, tiling.row_vector(), value, {{std::move(tag)}, totals}));
+  };
+  for (int i = 0; i < matmul.norm_sums.size(); ++i) add(matmul.norm_sums[i], PassTag(i));
+  add(matmul.a, "A");
+  hooks.insert(hooks.begin(), FetchConstantsHook(emitter, hooks));
+
+  Traits traits;
+  traits.Type("Value", Name(tiling.type));
+  traits.Constant("kVector", tiling.row_vector());
+  emitter.Struct("A", traits);
+  emitter.AddPasses(hooks, true, "NormCarried");
+}
+
+Kernel Emit(const Job& job, const GemvTiling& tiling, int counters = Pointer::kNull) {
+  const Product product(job, std::get<family::Matmul>(job.group.operation));
+  const family::Matmul& matmul = product.sizes;
+  Emitter emitter(job, "matmul_gemv", "matmul/gemv.cuh", "MatmulGemv");
+  product.DeclareTiles(emitter, tiling.tile_rows, tiling.tile_columns(), tiling.turn());
+  emitter.AddSize("rounds", CeilDiv(matmul.inner, tiling.inner_warps * tiling.step()));
+  emitter.Flag("kOnTensorCores", tiling.on_tensor_cores);
+  emitter.Constant("kInnerWarps", tiling.inner_warps);
+  emitter.Constant("kSlices", tiling.slices);
+  emitter.Constant("kSteps", tiling.steps);
+  emitter.Constant("kSpan", tiling.span());
+  emitter.Constant("kStages", tiling.stages());
+  emitter.Constant("kChainStride", matmul.chain_stride);
+  if (matmul.chain_stride > 0) {
+    emitter.AddPointer("counters", "u8", counters, true);
+    emitter.Constant("kCounterBytes", kCounterBytes);
+  }
+  emitter.Constant("kNormSums", std::ssize(matmul.norm_sums));
+  if (matmul.norm_sums.empty()) {
+    Operand rows = product.a;
+    rows.along_inner = true;
+    rows.vector = tiling.row_vector();
+    AddOperand(emitter, rows,
+               {.core = Core::kMma, .is_shared = tiling.splits == 1, .loads_at_once = 4});
+  } else {
+    AddNorm(emitter, matmul, tiling);
+  }
+  AddWeights(emitter, product, tiling.vector);
+  AddSharedSums(emitter, product, tiling.sums());
+
+  Kernel kernel = std::move(emitter).Finish(tiling.Tiles(matmul) * tiling.splits, tiling.threads(),
+                                            tiling.SharedBytes());
+  kernel.geometry.cluster = tiling.splits;
+  kernel.blocks_per_sm = job.BlocksPerSm(tiling.SharedBytes());
+  if (kernel.blocks_per_sm == 0 && tiling.slices > 1 && tiling.tile_rows <= 32)
+    kernel.blocks_per_sm = 2;  // One unpacks while the other waits.
+  kernel.unit = UnitOf(tiling.on_tensor_cores ? Core::kMma : Core::kScalar, tiling.type);
+  kernel.waits_itself = true;
+  return kernel;
 }
 
 }  // namespace
 
-std::optional<Kernel> GenerateGemv(const Job& job, const Product& product) {
+bool SuitsGemv(const Job& job, const Product& product) {
   const family::Matmul& matmul = product.sizes;
   const DType type = product.b.type;
-  if (!product.b.is_computed || !product.b.along_inner || !IsGemv(matmul.rows, matmul.inner)) {
-    return std::nullopt;
-  }
+  if (!matmul.norm_sums.empty() || matmul.chain_stride > 0) return true;
+  if (!product.b.along_inner || !IsMultiple(matmul.inner, kGemvGranularity) || SizeOf(type) == 1)
+    return false;
   const bool on_tensor_cores = IsHalf(type) && BestCore(job, type) != Core::kScalar;
-  const auto tile_for = [&](Size rows) -> int64_t {
-    const int64_t most = rows.bounds().high;
-    return on_tensor_cores ? std::min<int64_t>(RoundUp(most, 8), kMaxGemvRows)
-                           : std::min(kMaxScalarRows, PowerOfTwoAbove(most));
-  };
-  const auto blocks_of = [&](int64_t tile_rows) {
-    return matmul.batches * CeilDiv(matmul.rows, tile_rows) * CeilDiv(matmul.columns, kGemvColumns);
-  };
-  const int64_t tallest = tile_for(matmul.rows);
-
-  // As many warps as fill the GPU, have work, and have room for their sums. The scalar cores need
-  // their registers for the rows, so they take one step at a time, with twice the warps.
-  const int steps = on_tensor_cores ? 2 : 1;
-  const int vector = GemvVector(job, matmul);
-  const int turn = steps * 4 * vector;
-  const int row_bytes = kGemvColumns * SizeOf(ComputeType(type));
-  const int warps = PowerOfTwoBelow(
-      std::min({2 * job.FullLoad() / steps / kWarpSize / Typical(blocks_of(tallest)),
-                CeilDiv(Typical(matmul.inner), turn),
-                int64_t{job.Threads(kMaxGemvWarps * kWarpSize)} / kWarpSize,
-                job.target.max_shared_bytes / (tallest * row_bytes)}));
-  const int64_t tile_rows = tile_for(job.Known(matmul.rows));
-
-  Emitter emitter(job, "matmul_gemv", "matmul/gemv.cuh", "MatmulGemv");
-  product.DeclareTiles(emitter, tile_rows, kGemvColumns, turn);
-  emitter.Constant("kVector", vector);
-  emitter.Flag("kOnTensorCores", on_tensor_cores);
-  emitter.Type("Value", Name(type));
-  emitter.Type("Sum", Name(ComputeType(type)));
-  for (const Operand* operand : {&product.a, &product.b}) {
-    emitter.Struct(operand->name, {});
-    emitter.AddHook(operand->Load(kInner, vector));
+  if (product.b.is_computed) {
+    return matmul.rows <= kMaxGemvRows ||
+           (on_tensor_cores && !matmul.is_convolution && Typical(matmul.rows) <= kMaxPackedRows);
   }
-  AddStores(emitter, job, product.Results(job), 8);
+  // An open number of rows keeps the kernels that serve its other ranges too.
+  const int most = HasWgmma(job) ? kMinTallRows - 1 : kMaxGemvRows;
+  return on_tensor_cores && !matmul.rows.is_open() && matmul.rows <= most && product.b.strides &&
+         HasConstantWeights(job, matmul);
+}
 
-  Kernel kernel = std::move(emitter).Finish(blocks_of(tile_rows), warps * kWarpSize,
-                                            warps * tile_rows * row_bytes);
-  kernel.unit = UnitOf(on_tensor_cores ? Core::kMma : Core::kScalar, type);
-  kernel.waits_itself = true;
-  return kernel;
+std::vector<Kernel> GenerateGemv(const Job& job, const Product& product) {
+  GemvTiling tiling = GemvTiler(job, product).Run();
+  if (product.sizes.chain_stride > 0) {
+    const int counters = job.AddScratch((1 + product.sizes.batches) * kCounterBytes);
+    std::vector<Kernel> kernels = GenerateClear(job, counters);
+    kernels.push_back(Emit(job, tiling, counters));
+    return kernels;
+  }
+  if (!product.sizes.norm_sums.empty() && tiling.whole_span == 0) {
+    const auto [norm, rest] = SplitOffNorm(job);
+    std::vector<Kernel> kernels = Generate(job.For(norm));
+    kernels.push_back(Emit(job.For(rest), tiling));
+    return kernels;
+  }
+  if (tiling.splits == 1 || job.target.has_clusters) return {Emit(job, tiling)};
+
+  const SplitMatmul split = SplitK(job, std::exchange(tiling.splits, 1));
+  std::vector<Kernel> kernels = Generate(job.For(split.join));
+  kernels.insert(kernels.begin(), Emit(job.For(split.parts), tiling));
+  return kernels;
 }
 
 }  // namespace shapevm

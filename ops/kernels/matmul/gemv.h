@@ -1,13 +1,14 @@
-// The host's side of gemv.cuh.
+// Tiles and generates the matmul of a few rows whose weights stream past them: see gemv.cuh.
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "ops/kernels/matmul/tiling.h"
 
 namespace shapevm {
 
-// Nothing unless the matmul has few rows, and dequantizes weights that run along the inner axis.
-std::optional<Kernel> GenerateGemv(const Job& job, const Product& product);
+bool SuitsGemv(const Job& job, const Product& product);
+
+std::vector<Kernel> GenerateGemv(const Job& job, const Product& product);
 
 }  // namespace shapevm

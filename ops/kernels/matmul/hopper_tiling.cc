@@ -20,6 +20,7 @@ constexpr int kPartialBytes = 1024;         // See wgmma.cuh.
 
 // What a consumer needs beside its accumulator and its fetches.
 constexpr int kWorkingRegisters = 40;
+constexpr int kRowRegisters = 16;  // More, if a step's rows pass through them.
 
 // The model, in cycles of an SM. It is fitted to what each tiling adds to the time of whole
 // transformers and convolutional networks on an H100. A step has one line for each row and column.
@@ -131,9 +132,9 @@ class HopperTiler {
                          255, target_.registers_per_sm / (tiling.threads * tiling.blocks_per_sm))) /
                      8 * 8;
     const int sums = tiling.tile_columns / 2;
-    const int least = sums + kWorkingRegisters;
+    const int least = sums + kWorkingRegisters + (product_.RoundsRowsLate() ? kRowRegisters : 0);
     const int producer = Gathers() ? 40 + 16 * consumers : 32;
-    if (even < std::max(producer, sums + 26)) return false;
+    if (even < std::max(producer, least - 14)) return false;
 
     // Two more sums, whose registers the epilogue then takes over.
     const int least_in_loop = product_.is_3xtf32 ? least + 2 * sums : 0;
@@ -184,8 +185,11 @@ class HopperTiler {
       step = std::max(step, lines * kSplitLineCycles + 3 * consumers * (64 + tiling.tile_columns));
       latency = std::max(latency, kSplitLatency + lines * kConsumerSplitLineCycles / consumers);
     }
-    const double store =
-        sums * (1 + epilogue_instructions_) / kInstructionsPerCycle / tiling.splits;
+    // Over many tiles it shows that one warpgroup alone cannot hide the epilogue's latency.
+    const double pace = turns > 2 && tiling.tile_rows == 64 ? 0.5 : 1;
+    const double instructions =
+        1 + static_cast<double>(epilogue_instructions_) / product_.sizes.sums_per_column;
+    const double store = sums * instructions / (pace * kInstructionsPerCycle) / tiling.splits;
     const double block = steps * std::max(step, latency) + store;
     const double own =
         std::max(turns * steps * step, std::ceil(turns / tiling.blocks_per_sm) * block);
@@ -200,7 +204,7 @@ class HopperTiler {
   const jit::Target& target_;
   const Product& product_;
   const Workload& sizes_;
-  int epilogue_instructions_ = 0;  // For one sum.
+  int epilogue_instructions_ = 0;  // For one result.
   int pair_registers_ = 0;         // What the epilogue fetches for two segments.
 };
 

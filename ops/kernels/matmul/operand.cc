@@ -97,27 +97,33 @@ bool AddTma(Emitter& emitter, Traits& traits, const Operand& operand, const Tile
 }
 
 bool AddCpAsync(Emitter& emitter, Traits& traits, const Operand& operand, const TileLayout& layout,
-                Hook hook) {
+                const Hook& hook) {
   // wgmma would cut an f32 off where it should round it.
   const bool can_copy =
-      layout.core == Core::kMma || (layout.core == Core::kWgmma && !layout.rounds_to_tf32);
+      layout.core == Core::kMma ||
+      (layout.core == Core::kWgmma && (!layout.rounds_to_tf32 || layout.may_round_late));
   if (!can_copy || operand.along_inner != layout.k_major) return false;
+  const std::optional<int> slot = AddLocate(emitter, operand, hook);
+  if (slot) traits.Flag("kRepeats", layout.is_shared || Overlaps(emitter, operand, *slot));
+  return slot.has_value();
+}
+
+}  // namespace
+
+std::optional<int> AddLocate(Emitter& emitter, const Operand& operand, Hook hook) {
   const std::optional<PlainVector> plain = emitter.AsPlainVector(hook);
-  if (!plain || plain->bytes < 4) return false;
+  if (!plain || plain->bytes < 4) return std::nullopt;
   // Locate is also asked about places past the inner end.
   if (emitter.exprs()[plain->index].reads_memory || emitter.exprs()[plain->guard].reads_memory)
-    return false;
+    return std::nullopt;
   emitter.AddGetter("auto", "Base", operand.name, emitter.NamePointer(plain->slot, false));
   hook.name = "Locate";
   hook.loaded.reset();
   hook.parameters.push_back(HookParameter::Output("Index", "index", plain->index));
   hook.parameters.push_back(HookParameter::Output("bool", "present", plain->guard));
   emitter.AddHook(hook);
-  traits.Flag("kRepeats", Overlaps(emitter, operand, plain->slot));
-  return true;
+  return plain->slot;
 }
-
-}  // namespace
 
 bool HasWgmma(const Job& job) {
   const bool has_room = job.Threads(512) == 512 && job.target.max_shared_bytes >= 227 << 10;
@@ -157,14 +163,17 @@ Operand::Operand(const Job& job, std::string name, ExprId value, Axis outer, Axi
       expr.kind == Expr::Kind::kScalar && expr.op != ScalarOp::kSelect && expr.reads_memory;
 }
 
-void AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout) {
+Loader AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout) {
   const Operand::Axis& along = operand.along_inner ? operand.inner : operand.outer;
   const Hook hook = operand.Load(along.variable, operand.vector);
   Traits traits;
   const bool uses_tma = AddTma(emitter, traits, operand, layout);
   const bool uses_cp_async = !uses_tma && AddCpAsync(emitter, traits, operand, layout, hook);
   const bool uses_hook = !uses_tma && !uses_cp_async;
-  if (uses_hook) emitter.AddHook(hook);
+  if (uses_hook) {
+    emitter.AddHook(hook);
+    traits.Constant("kLoadsAtOnce", layout.loads_at_once);
+  }
   if (!uses_tma) traits.Flag("kPrefetches", false);
   traits.Flag("kUsesTma", uses_tma);
   traits.Flag("kUsesCpAsync", uses_cp_async);
@@ -178,6 +187,8 @@ void AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layo
   emitter.Struct(operand.name, traits);
   emitter.AddGetter("Index", "OuterSize", operand.name, operand.outer.size_name);
   emitter.AddGetter("Index", "InnerSize", operand.name, operand.inner.size_name);
+  if (uses_tma) return Loader::kTma;
+  return uses_cp_async ? Loader::kCpAsync : Loader::kHook;
 }
 
 void AddStores(Emitter& emitter, const Job& job, const Stores& stores, int segment) {

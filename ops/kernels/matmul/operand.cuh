@@ -11,6 +11,7 @@ struct OperandOrigin {
   Index batch;
   Index outer;
   Index inner;
+  bool is_on_grid = true;  // Whether `inner` is a multiple of the tile's size.
 };
 
 // Tensor cores leave a thread with two neighboring columns of every eight. If the lines of a
@@ -71,7 +72,7 @@ struct ThreadMap {
   template <typename Kernel>
   DEVICE bool IsInside(const Kernel& kernel, const OperandOrigin& origin) const {
     const Index size = kernel.InnerSize(Operand{});
-    return size % kInner == 0 || origin.inner + inner < size;
+    return (origin.is_on_grid && size % kInner == 0) || origin.inner + inner < size;
   }
 
   template <typename Kernel>
@@ -86,3 +87,71 @@ struct ThreadMap {
   int outer;
   int inner;
 };
+
+// Fills a tile in shared memory, whose At(outer, inner) is where an element belongs.
+template <int kThreads, typename Tile>
+class TileFiller {
+ public:
+  // By cp.async where the operand is plain memory, and else through registers.
+  template <typename Kernel>
+  static DEVICE void Fill(const Kernel& kernel, Tile& tile, const OperandOrigin& origin,
+                          bool wanted) {
+    if constexpr (Operand::kUsesCpAsync) {
+#pragma unroll
+      for (int i = 0; i < Map::kLoads; ++i) Copy(kernel, tile, origin, Map(i), wanted);
+    } else {
+      constexpr int kMost = Operand::kLoadsAtOnce;
+      constexpr int kBatch = Map::kLoads <= kMost       ? Map::kLoads
+                             : Map::kLoads % kMost == 0 ? kMost
+                                                        : Map::kLoads & -Map::kLoads;
+#pragma unroll 1
+      for (int first = 0; wanted && first < Map::kLoads; first += kBatch) {
+        Values values[kBatch];
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) values[i] = Map(first + i).Load(kernel, origin);
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) Store(tile, Map(first + i), values[i]);
+      }
+    }
+  }
+
+ private:
+  using Operand = typename Tile::Operand;
+  using Map = ThreadMap<Operand, Tile::kOuter, Tile::kInner, kThreads>;
+  using Values = typename Map::Values;
+
+  template <typename Kernel>
+  static DEVICE void Copy(const Kernel& kernel, Tile& tile, const OperandOrigin& origin,
+                          const Map& at, bool wanted) {
+    Index index;
+    bool present;
+    kernel.Locate(origin.batch, at.Outer(kernel, origin), origin.inner + at.inner, Operand{}, index,
+                  present);
+    CpAsync<sizeof(Values), Operand::kRepeats>(tile.At(at.outer, at.inner),
+                                               kernel.Base(Operand{}) + index,
+                                               wanted && present && at.IsInside(kernel, origin));
+  }
+
+  static DEVICE void Store(Tile& tile, const Map& at, Values values) {
+    constexpr bool kKMajor = Operand::kKMajor;
+    if constexpr (Operand::kRoundsToTf32) {
+#pragma unroll
+      for (f32& value : values.items) value = Bitcast<f32>(RoundToTf32(value));
+    }
+    if constexpr (Map::kAlongInner == kKMajor) {
+      *reinterpret_cast<Values*>(tile.At(at.outer, at.inner)) = values;
+    } else {
+#pragma unroll
+      for (int i = 0; i < Map::kVector; ++i) {
+        *tile.At(at.outer + (kKMajor ? i : 0), at.inner + (kKMajor ? 0 : i)) = values[i];
+      }
+    }
+  }
+};
+
+// A fill that is not `wanted` reads no memory, and may leave anything in the tile.
+template <int kThreads, typename Kernel, typename Tile>
+DEVICE void FillTile(const Kernel& kernel, Tile& tile, const OperandOrigin& origin,
+                     bool wanted = true) {
+  TileFiller<kThreads, Tile>::Fill(kernel, tile, origin, wanted);
+}

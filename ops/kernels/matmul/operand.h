@@ -61,10 +61,19 @@ struct TileLayout {
   bool permuted = false;  // Whether those lines are ordered as Permuted in operand.cuh says.
   int tma_box_lines = 0;  // The lines in each box if TMA may load it, or 0.
   bool rounds_to_tf32 = false;
+  bool may_round_late = false;  // Whether wgmma can take it from registers, and so round it there.
+  bool is_shared = false;       // Whether the other blocks of an SM read the same elements.
+  int loads_at_once = 8;        // Of a hook, as far as registers allow. It is a power of two.
 };
 
+enum class Loader : uint8_t { kTma, kCpAsync, kHook };
+
 // Declares the operand's struct and hooks.
-void AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout);
+Loader AddOperand(Emitter& emitter, const Operand& operand, const TileLayout& layout);
+
+// If one of the operand's Load hooks is a plain access, declares Base and Locate, which give its
+// address, and returns its slot.
+std::optional<int> AddLocate(Emitter& emitter, const Operand& operand, Hook hook);
 
 // These see the sums of a column as the results from `first_result` on.
 struct Stores {

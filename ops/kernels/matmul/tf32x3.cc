@@ -4,6 +4,7 @@
 
 #include "ops/kernels/access.h"
 #include "ops/kernels/matmul/operand.h"
+#include "ops/kernels/matmul/transform.h"
 
 namespace shapevm {
 namespace {
@@ -39,41 +40,11 @@ bool IsFragmented(const ExprPool& exprs, ExprId value) {
   });
 }
 
-struct Side {
-  ExprId family::Matmul::*value;
-  Variable outer;
-  Shape shape;  // Batches, outer and inner.
-  Size uses;
-};
-
 // A copy of a window or of packed weights would be many times their size.
-bool MayCopy(const Job& job, ExprId value, const Side& side) {
+bool MayCopy(const Job& job, ExprId value, const Side& side, Size uses) {
   const Expr& load = job.group.exprs[value];
-  return load.kind == Expr::Kind::kLoad && Typical(side.uses) >= kMinUsesToCopy &&
+  return load.kind == Expr::Kind::kLoad && Typical(uses) >= kMinUsesToCopy &&
          IsAtMost(ElementCount(side.shape), job.slots[load.number].count);
-}
-
-// Makes the product read a copy of the operand, and returns the group that writes it.
-Group CopyAlongInner(const Job& job, const Side& side, Group& product) {
-  ExprId& value = std::get<family::Matmul>(product.operation).*side.value;
-  const Size count = ElementCount(side.shape);
-  const int scratch = job.AddScratch(count, DType::kF32);
-
-  Group copy{product.exprs};
-  const ExprId position = copy.exprs.Coordinate(kColumn, count);
-  const ExprIds at = copy.exprs.Unflatten(position, side.shape);
-  copy.operation = family::Map{
-      side.shape,
-      copy.exprs.Substitute(value, {{kBatch, at[0]}, {side.outer, at[1]}, {kInner, at[2]}})};
-  copy.stores = {{scratch, position, copy.exprs.Value(Result(0), DType::kF32)}};
-
-  ExprPool& exprs = product.exprs;
-  const ExprId index = exprs.Flatten(
-      {exprs.Coordinate(kBatch, side.shape[0]), exprs.Coordinate(side.outer, side.shape[1]),
-       exprs.Coordinate(kInner, side.shape[2])},
-      side.shape);
-  value = exprs.Load(scratch, DType::kF32, index, exprs.Bool(true));
-  return copy;
 }
 
 }  // namespace
@@ -86,13 +57,13 @@ std::optional<Tf32x3Steps> PlanTf32x3(const Job& job) {
     return std::nullopt;
   }
   std::vector<Side> copied;
-  for (Side side :
-       {Side{&family::Matmul::a, kRow, {1, matmul.rows, matmul.inner}, matmul.columns},
-        Side{&family::Matmul::b, kColumn, {1, matmul.columns, matmul.inner}, matmul.rows}}) {
+  for (Side side : {Side{&family::Matmul::a, kRow, {1, matmul.rows, matmul.inner}},
+                    Side{&family::Matmul::b, kColumn, {1, matmul.columns, matmul.inner}}}) {
     const ExprId value = matmul.*side.value;
     if (!Accesses(job, {value}).Prefers(side.outer, side.shape[1], kInner, matmul.inner)) continue;
     if (exprs[value].Uses(kBatch)) side.shape[0] = matmul.batches;
-    if (!MayCopy(job, value, side)) return std::nullopt;
+    if (!MayCopy(job, value, side, side.outer == kRow ? matmul.columns : matmul.rows))
+      return std::nullopt;
     copied.push_back(side);
   }
   Tf32x3Steps steps{.product = job.group};

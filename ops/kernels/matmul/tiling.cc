@@ -30,17 +30,24 @@ constexpr std::array<Candidate, 5> kScalarCandidates = {{{128, 128, 8, 8, 1.0, 2
                                                          {64, 64, 4, 4, 0.6},
                                                          {32, 32, 4, 4, 0.35},
                                                          {16, 32, 4, 4, 0.25}}};
-constexpr std::array<Candidate, 11> kMmaCandidates = {{{128, 256, 64, 64, 1.0, 2},
+constexpr std::array<Candidate, 13> kMmaCandidates = {{{128, 256, 64, 64, 1.0, 2},
                                                        {256, 128, 64, 64, 1.0, 2},
                                                        {128, 128, 64, 32, 1.0, 3},
                                                        {128, 64, 64, 32, 0.8, 2},
                                                        {64, 128, 32, 64, 0.8, 2},
                                                        {64, 64, 32, 32, 0.6, 3},
                                                        {128, 128, 64, 64, 1.0},
+                                                       {192, 128, 48, 64, 0.88},
                                                        {128, 64, 64, 32, 0.8},
                                                        {64, 64, 32, 32, 0.6},
+                                                       {64, 64, 16, 32, 0.5},
                                                        {64, 64, 32, 64, 0.4},
                                                        {64, 64, 64, 64, 0.2}}};
+
+// What is left of the speed if an SM has only one block, of fewer threads than these.
+constexpr double kLoneBlockSpeed = 0.8;
+constexpr int kMinLoneThreads = 256;
+
 constexpr int kMinMmaSharedBytes = 32 << 10;
 
 // The multiply-adds that an SM does in the time of the launch that joins a split's sums.
@@ -74,8 +81,10 @@ MatmulTiling TilingOf(Core core, const Candidate& candidate, DType type,
   }
   tiling.threads *= kWarpSize;
   tiling.tile_inner = 128 / SizeOf(type);
-  tiling.stages = static_cast<int>(
-      std::clamp<int64_t>(target.max_shared_bytes / (lines * 128), 2, lines > 128 ? 3 : 4));
+  tiling.stages = static_cast<int>(std::clamp<int64_t>(target.max_shared_bytes / (lines * 128), 2,
+                                                       lines > 128                        ? 3
+                                                       : tiling.threads < kMinLoneThreads ? 4
+                                                                                          : 6));
   if (tiling.only_if_timed) tiling.stages = candidate.depth;
   tiling.shared_bytes = lines * 128 * tiling.stages;
   return tiling;
@@ -104,8 +113,10 @@ std::vector<MatmulTiling> TilingsOf(Core core, const Job& job, const Product& pr
       if (workload.splits ? tiling.splits != workload.splits : is_split && !may_split) continue;
       const int64_t steps = CeilDiv(tiles * tiling.splits, target.sm_count) *
                             CeilDiv(workload.inner / tiling.splits, tiling.tile_inner);
-      const double step_cost =
-          tiling.tile_rows * tiling.tile_columns * tiling.tile_inner / candidate.speed;
+      const bool is_lone = core == Core::kMma && tiles * tiling.splits <= target.sm_count &&
+                           tiling.threads < kMinLoneThreads;
+      const double step_cost = tiling.tile_rows * tiling.tile_columns * tiling.tile_inner /
+                               (candidate.speed * (is_lone ? kLoneBlockSpeed : 1));
       tiling.time = static_cast<double>(steps) * step_cost + (is_split ? join_cost : 0);
       tilings.push_back(tiling);
     }

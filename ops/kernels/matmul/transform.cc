@@ -23,6 +23,50 @@ absl::flat_hash_map<Variable, ExprId> ElementOfRow(ExprPool& exprs, const Shape&
   return {{kBatch, at[0]}, {kRow, at[1]}, {kColumn, at[2]}};
 }
 
+Group CopyAlongInner(const Job& job, const Side& side, Group& product) {
+  ExprId& value = std::get<family::Matmul>(product.operation).*side.value;
+  const Size count = ElementCount(side.shape);
+  const DType type = product.exprs[value].type;
+  const int scratch = job.AddScratch(count, type);
+
+  Group copy{product.exprs};
+  const ExprId position = copy.exprs.Coordinate(kColumn, count);
+  const ExprIds at = copy.exprs.Unflatten(position, side.shape);
+  copy.operation = family::Map{
+      side.shape,
+      copy.exprs.Substitute(value, {{kBatch, at[0]}, {side.outer, at[1]}, {kInner, at[2]}})};
+  copy.stores = {{scratch, position, copy.exprs.Value(Result(0), type)}};
+
+  ExprPool& exprs = product.exprs;
+  const ExprId index = exprs.Flatten(
+      {exprs.Coordinate(kBatch, side.shape[0]), exprs.Coordinate(side.outer, side.shape[1]),
+       exprs.Coordinate(kInner, side.shape[2])},
+      side.shape);
+  value = exprs.Load(scratch, type, index, exprs.Bool(true));
+  return copy;
+}
+
+NormAndMatmul SplitOffNorm(const Job& job) {
+  const auto& whole = std::get<family::Matmul>(job.group.operation);
+  const DType type = job.group.exprs[whole.a].type;
+  const int scratch = job.AddScratch(whole.inner, type);
+  NormAndMatmul split{{job.group.exprs}, job.group};
+
+  ExprPool& exprs = split.norm.exprs;
+  const ExprId column = exprs.Coordinate(kColumn, whole.inner);
+  family::Reduce program{1, whole.inner};
+  for (const ExprId value : whole.norm_sums)
+    program.reductions.push_back({Combiner::kSum, exprs.Substitute(value, {{kInner, column}})});
+  split.norm.operation = std::move(program);
+  split.norm.stores = {{scratch, column, exprs.Substitute(whole.a, {{kInner, column}})}};
+
+  auto& rest = std::get<family::Matmul>(split.matmul.operation);
+  ExprPool& own = split.matmul.exprs;
+  rest.a = own.Load(scratch, type, own.Coordinate(kInner, whole.inner), own.Bool(true));
+  rest.norm_sums.clear();
+  return split;
+}
+
 SplitMatmul SplitK(const Job& job, int splits) {
   const auto& whole = std::get<family::Matmul>(job.group.operation);
   const DType type = ComputeType(job.group.exprs[whole.a].type);

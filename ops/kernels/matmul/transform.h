@@ -1,4 +1,4 @@
-// Transforms a matmul's group into others with the same stores: its transpose, or split-K.
+// Transforms a matmul's group into others with the same stores.
 #pragma once
 
 #include "ops/kernels/generate.h"
@@ -7,6 +7,22 @@ namespace shapevm {
 
 // With the operands swapped, and so the rows and the columns. It must have no column pairs.
 Group Transposed(Group group);
+
+// One of a matmul's operands.
+struct Side {
+  ExprId family::Matmul::*value;
+  Variable outer;
+  Shape shape;  // Batches, outer and inner.
+};
+
+// Makes the product read a copy of the operand, and returns the group that writes it.
+Group CopyAlongInner(const Job& job, const Side& side, Group& product);
+
+struct NormAndMatmul {
+  Group norm;  // A row program, into scratch memory.
+  Group matmul;
+};
+NormAndMatmul SplitOffNorm(const Job& job);
 
 struct SplitMatmul {
   Group parts;  // A matmul with more batches, into scratch memory.

@@ -92,7 +92,7 @@ class WarpgroupMatmul {
     }
     if constexpr (kSplits > 1) {
       SyncWarp();
-      ClusterArrive();
+      ClusterArriveRelaxed();
       ClusterWait();
     } else {
       SyncBlock();
@@ -119,7 +119,7 @@ class WarpgroupMatmul {
   DEVICE void Load(Tile& tile, Mbarrier& full, const OperandOrigin& origin,
                    bool is_prefetched) const {
     if constexpr (!Operand::kUsesTma) {
-      tile.template Fill<kWarpgroupSize>(kernel_, origin);
+      FillTile<kWarpgroupSize>(kernel_, tile, origin);
     } else if (Leads() && !(Operand::kPrefetches && is_prefetched)) {
       TmaLoadTile<Operand>(kernel_, tile, full, origin);
     }
@@ -187,6 +187,32 @@ class WarpgroupMatmul {
     WgmmaWait<0>();
     PinRegisters(accumulator);
     if (Lane() == 0) previous->Arrive();
+  }
+
+  // cp.async cannot round to tf32, so the rows pass through registers. While a consumer loads them,
+  // the others have the tensor cores.
+  DEVICE void MultiplyRounded(Accumulator& accumulator, PipelineState& state) const {
+    DefineRegisters(accumulator);
+#pragma unroll 1
+    for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
+      Stage& stage = shared_.stages[state.stage];
+      shared_.full[state.stage].Wait(state.phase);
+      u32 rows[4][4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        stage.a.template LoadFragment<kLeft>(rows[i], 16 * Warp(), i * kInner / 4);
+      PinRegisters(rows);
+      WgmmaFence();
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        Kernel::Multiply(accumulator, rows[i], Descriptor(stage.b, 0, i * kInner / 4),
+                         i > 0 || step > first_step_);
+      }
+      WgmmaCommit();
+      WgmmaWait<0>();
+      if (Lane() == 0) shared_.empty[state.stage].Arrive();
+    }
+    PinRegisters(accumulator);
   }
 
   // The next step's operands are split while the tensor cores work on this step's correction.
@@ -281,6 +307,9 @@ class WarpgroupMatmul {
       if constexpr (Kernel::kIs3xTf32) {  // Its three sums leave no registers to fetch into.
         Multiply3xTf32(accumulator, state);
         epilogue.Begin(owns);
+      } else if constexpr (A::kRoundsToTf32 && A::kUsesCpAsync) {
+        epilogue.Begin(owns);
+        MultiplyRounded(accumulator, state);
       } else {
         epilogue.Begin(owns);
         Multiply(accumulator, state);

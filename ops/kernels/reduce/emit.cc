@@ -14,8 +14,6 @@ struct Passes {
   int last;
 };
 
-std::string PassTag(int pass) { return absl::StrCat("Pass<", pass, ">"); }
-
 HookParameter DeclareTotals(Emitter& emitter, const family::Reduce& program, const Team& team) {
   HookParameter totals{"const Totals&", "totals"};
   Traits fields;
@@ -58,10 +56,7 @@ bool AddHooks(Emitter& emitter, const Job& job, const family::Reduce& program,
   if (!elements.stores.empty()) hooks.push_back(std::move(elements));
   const bool has_passes = !hooks.empty();
   if (has_passes && tiling.fetches) {
-    Hook fetch = FetchHook(emitter.exprs(), hooks);
-    std::erase_if(fetch.fetches,
-                  [&](ExprId load) { return !job.slots[emitter.exprs()[load].number].constant; });
-    hooks.insert(hooks.begin(), std::move(fetch));
+    hooks.insert(hooks.begin(), FetchConstantsHook(emitter, hooks));
   }
   emitter.Flag("kFetches", has_passes && tiling.fetches);
   emitter.AddPasses(hooks, tiling.resident);

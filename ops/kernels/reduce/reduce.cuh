@@ -8,9 +8,6 @@
 #include "ops/kernels/combiners.cuh"
 #include "ops/kernels/team.cuh"
 
-template <int kNumber>
-struct Pass {};
-
 template <typename Kernel>
 class RowProgram {
  public:

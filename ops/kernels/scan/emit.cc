@@ -3,19 +3,8 @@
 #include "ops/kernels/scan/tiling.h"
 
 namespace shapevm {
-namespace {
 
 using enum Variable;
-
-// The map that zeroes a scratch slot.
-std::vector<Kernel> Clear(const Job& job, int slot) {
-  const Size count = job.slots[slot].count;
-  Group group = CopyGroup(slot, slot, DType::kU8, count);
-  std::get<family::Map>(group.operation).value = group.exprs.Constant(DType::kU8, 0);
-  return Generate(job.For(group));
-}
-
-}  // namespace
 
 std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   const ScanTiling tiling = TileScan(job, scan);
@@ -30,7 +19,7 @@ std::vector<Kernel> Generate(const Job& job, const family::Scan& scan) {
   int statuses = Pointer::kNull;
   if (tiles > 1) {
     statuses = job.AddScratch(8 * (1 + status_count * CeilDiv(SizeOf(type), 4)));
-    kernels = Clear(job, statuses);
+    kernels = GenerateClear(job, statuses);
   }
 
   Emitter emitter(job, "scan", "scan/scan.cuh", "Scan");

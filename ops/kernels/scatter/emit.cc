@@ -15,7 +15,7 @@ bool SuitsAtomics(Combiner combiner, DType type) {
 }  // namespace
 
 std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
-  const Slot destination = job.slots[scatter.slot];
+  const Slot destination = job.slots[scatter.updates[0].slot];
   const int number_bytes = scatter.columns > INT32_MAX ? 8 : 4;
   std::vector<absl::string_view> steps = {"kClear", "kEnter", "kApply"};
   int heads = Pointer::kNull;
@@ -36,7 +36,6 @@ std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
   std::vector<Kernel> kernels;
   for (const absl::string_view step : steps) {
     Emitter emitter(job, "scatter", "scatter/scatter.cuh", "Scatter");
-    emitter.AddPointer("elements", Name(destination.type), scatter.slot, true);
     emitter.AddPointer("heads", number, heads, true);
     emitter.AddPointer("next", number, next, true);
     emitter.AddSize("columns", scatter.columns);
@@ -46,10 +45,20 @@ std::vector<Kernel> Generate(const Job& job, const family::Scatter& scatter) {
     emitter.Type("Combiner",
                  CombinerType(scatter.combiner,
                               replaces ? destination.type : ComputeType(destination.type)));
-    const auto index = HookParameter::Output("Index", "index", scatter.index);
-    const auto update = HookParameter::Output("Stored", "update", scatter.value);
-    emitter.AddHook({"Load", {Variable::kColumn}, {index, update}});
-    kernels.push_back(std::move(emitter).Finish(CeilDiv(scatter.columns, threads), threads));
+    const int count = static_cast<int>(scatter.updates.size());
+    emitter.Constant("kUpdates", count);
+    for (int i = 0; i < count; ++i) {
+      const auto& [slot, index, value] = scatter.updates[i];
+      emitter.AddGetter("Stored*", "Elements", PassTag(i), emitter.NamePointer(slot, true));
+      emitter.AddHook({"Load",
+                       {Variable::kColumn},
+                       {{PassTag(i)},
+                        HookParameter::Output("Index", "index", index),
+                        HookParameter::Output("Stored", "update", value)}});
+    }
+    kernels.push_back(
+        std::move(emitter).Finish(count * CeilDiv(scatter.columns, threads), threads));
+    kernels.back().waits_itself = true;
   }
   return kernels;
 }

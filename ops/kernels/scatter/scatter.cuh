@@ -46,8 +46,9 @@ DEVICE Number SortList(Number head, Number* next, Number highest) {
   return head;
 }
 
-template <typename Kernel>
-DEVICE void Scatter(const Kernel& kernel, Index block) {
+// `which` picks the hooks.
+template <typename Kernel, typename Which>
+DEVICE void Update(const Kernel& kernel, Index block, Which which) {
   using Combiner = typename Kernel::Combiner;
   using Value = typename Combiner::Value;
   using Stored = typename Kernel::Stored;
@@ -59,9 +60,9 @@ DEVICE void Scatter(const Kernel& kernel, Index block) {
   const Number number = column + 1;
   Index index;
   Stored update;
-  kernel.Load(column, index, update);
+  kernel.Load(column, which, index, update);
   if (index < 0) return;  // It was out of range, which Load has reported.
-  Stored& element = kernel.elements[index];
+  Stored& element = kernel.Elements(which)[index];
 
   if constexpr (Kernel::kStep == Step::kDirect) {
     element = Cast<Stored>(Combiner::Join(Cast<Value>(element), Cast<Value>(update)));
@@ -79,9 +80,21 @@ DEVICE void Scatter(const Kernel& kernel, Index block) {
     Value total = Cast<Value>(element);
     Number each = kIsFloat<Value> ? SortList<Number>(number, kernel.next, kernel.columns) : number;
     for (; each != 0; each = kernel.next[each]) {
-      kernel.Load(each - 1, index, update);
+      kernel.Load(each - 1, which, index, update);
       total = Combiner::Join(total, Cast<Value>(update));
     }
     element = Cast<Stored>(total);
+  }
+}
+
+// Blocks take turns at a pair of scatters.
+template <typename Kernel>
+DEVICE void Scatter(const Kernel& kernel, Index block) {
+  constexpr int kUpdates = Kernel::kUpdates;
+  PdlWaitAndLaunchDependents();
+  if (Modulo(block, kUpdates) == 0) {
+    Update(kernel, Quotient(block, kUpdates), Pass<0>{});
+  } else {
+    Update(kernel, Quotient(block, kUpdates), Pass<kUpdates - 1>{});
   }
 }

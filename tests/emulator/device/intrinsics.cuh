@@ -81,6 +81,13 @@ inline u64 LoadRelaxed(const u64* from) {
 
 inline void StoreRelaxed(u64* to, u64 word) { *to = word; }
 
+inline u32 LoadAcquire(const u32* from) {
+  emulator_machine.services.poll();
+  return *from;
+}
+
+inline void IncrementRelease(u32* at) { ++*at; }
+
 template <typename T>
 inline T AtomicExchange(T* at, T value) {
   const T old = *at;
@@ -122,6 +129,8 @@ inline void CpAsyncWait() {
 
 // Programmatic dependent launch. Launches never overlap here.
 
+inline void PrefetchL2(const void*) {}
+
 inline void PdlWait() {}
 inline void PdlLaunchDependents() {}
 
@@ -135,12 +144,12 @@ inline u32 PackF16(f32 low, f32 high) {
   return RoundToF16(low).bits | u32(RoundToF16(high).bits) << 16;
 }
 
-// It rounds through f32, which differs only where the result is not exact there.
-inline u32 MultiplyAddF16Pairs(u32 a, u32 b, u32 c) {
-  const auto one = [&](int shift) {
-    return Widen(f16{u16(a >> shift)}) * Widen(f16{u16(b >> shift)}) + Widen(f16{u16(c >> shift)});
+inline u32 AddAndMultiplyF16Pairs(u32 a, u32 b, u32 c) {
+  const auto half = [&](int shift) {
+    const f16 sum = RoundToF16(Widen(f16{u16(a >> shift)}) + Widen(f16{u16(b >> shift)}));
+    return Widen(sum) * Widen(f16{u16(c >> shift)});
   };
-  return PackF16(one(0), one(16));
+  return PackF16(half(0), half(16));
 }
 
 inline u32 PackBF16(f32 low, f32 high) {
@@ -169,6 +178,7 @@ inline f32 MinOrNan(f32 a, f32 b) {
 }
 
 inline f32 FastExp2(f32 value) { return exp2f(value); }
+inline f32 FastReciprocal(f32 value) { return 1 / value; }
 
 // Tensor cores.
 
@@ -197,6 +207,7 @@ inline void MmaSyncTf32(f32 (&sums)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 // An sm_86 has no clusters, so a kernel that uses these fails to load.
 
 void ClusterArrive();
+void ClusterArriveRelaxed();
 void ClusterWait();
 
 template <typename T>

@@ -65,7 +65,7 @@ TEST(Fusion, PackedProjectionsOfOneOperandAreOneLaunch) {
       "g = swish(g); y = mul(g, u)";
   ExpectLaunches({
       {{StrCat("x: f16[1,2048], ", kWeights), kGated}, "matmul_gemv"},
-      {{StrCat("x: f16[128,2048], ", kWeights), kGated}, "matmul"},
+      {{StrCat("x: f16[128,2048], ", kWeights), kGated}, "map matmul_packed"},
   });
 }
 
@@ -80,7 +80,7 @@ TEST(Fusion, ChosenExpertsAreReadWhereTheyLie) {
   ExpectLaunches({
       {experts(1, kPacked, "ws"), "matmul_gemv"},
       {experts(1, kPlain, "_"), "reduce"},
-      {experts(512, kPacked, "ws"), "scan scan map map scatter reduce map matmul map"},
+      {experts(512, kPacked, "ws"), "scan scan map map scatter reduce map map matmul_packed map"},
       {experts(512, kPlain, "_"), "scan scan map map scatter reduce map matmul map"},
   });
 }
@@ -95,14 +95,17 @@ TEST(Fusion, QuantizedWeightsAreUnpackedInsideTheirMatmulUnlessItHasManyRows) {
   ExpectLaunches({
       {packed("f16", 1, 14336), "matmul_gemv"},
       {packed("f32", 1, 14336), "matmul_gemv"},
-      {packed("f16", 16, 14336), "matmul_gemv"},
-      {packed("f16", 1, 256), "reduce"},
-      {packed("f16", 256, 14336), "matmul"},
-      {packed("f16", 2048, 14336), "map matmul"},
+      {packed("f16", 16, 1024), "matmul_gemv"},
+      {packed("f16", 1, 32), "reduce"},
+      {packed("f16", 16, 14336), "map matmul_packed"},
+      {packed("f16", 2048, 14336), "map matmul_packed"},
+      {packed("f16", 4096, 14336), "map matmul"},
+      {packed("f32", 256, 14336), "matmul"},
       {packed("f32", 2048, 14336), "map matmul"},
       {{"x: f16[1,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "matmul_gemv"},
-      {{"x: f16[128,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "matmul"},
+      {{"x: f16[128,4096], w: i8[4096,4096], ws: f16[4096]", dequantize}, "map matmul_packed"},
   });
+  EXPECT_EQ(Launches(packed("f16", 512, 14336), Precision::kExact, "sm_86"), "matmul_gemv");
 }
 
 TEST(Fusion, ATableThatEveryLayerReadsIsComputedOnce) {
@@ -128,7 +131,10 @@ TEST(Fusion, AMatmulTakesInWhatSurroundsIt) {
        "matmul"},
       {{"x: f16[1,576], wn: f16[576], wg: f16[576,1536], wu: f16[576,1536]",
         "x = rms_norm(x, wn); g = matmul(x, wg); u = matmul(x, wu); g = swish(g); y = mul(g, u)"},
-       "reduce"},
+       "matmul_gemv"},
+      {{"x: f16[128,576], w: f16[576,3072], wb: f16[3072]",
+        "p = matmul(x, w); p = add(p, wb); u, g = split(p, axis=1); g = gelu(g); y = mul(g, u)"},
+       "matmul"},
   });
 }
 
@@ -150,6 +156,26 @@ TEST(Fusion, AnEncoderLayerIsSevenLaunches) {
       "u = matmul(h, wup); u = add(u, wupb); u = gelu(u);"
       "d = matmul(u, wdown); d = add(d, wb); d = add(d, h); y = layer_norm(d, wn, wb)";
   EXPECT_EQ(Launches(layer), "matmul attention matmul reduce matmul matmul reduce");
+}
+
+TEST(Fusion, ADecoderLayerIsSixLaunches) {
+  const Snippet layer = {
+      "x: f16[1,1024], at: i64[1], keys: f16[1,8,512,128], values: f16[1,8,512,128], "
+      "wn: f16[1024], wq: f16[1024,1024], wk: f16[1024,1024], wv: f16[1024,1024], "
+      "wo: f16[1024,1024], wg: f16[1024,2048], wu: f16[1024,2048], wd: f16[2048,1024]",
+      "n = rms_norm(x, wn); q = matmul(n, wq); k = matmul(n, wk); v = matmul(n, wv);"
+      "q = reshape(q, [1,8,1,128]); k = reshape(k, [1,8,1,128]); v = reshape(v, [1,8,1,128]);"
+      "keys = tensor_scatter(keys, k, at); values = tensor_scatter(values, v, at);"
+      "i = range(0, 512); seen = less_equal(i, at); a = attention(q, keys, values, seen);"
+      "a = reshape(a, [1,1024]); o = matmul(a, wo); h = add(o, x); n = rms_norm(h, wn);"
+      "g = matmul(n, wg); u = matmul(n, wu); g = swish(g); g = mul(g, u); d = matmul(g, wd);"
+      "y = add(d, h)",
+      "y, keys, values"};
+  ASSERT_EQ(Launches(layer),
+            "matmul_gemv scatter attention_decoding matmul_gemv matmul_gemv matmul_gemv");
+
+  // Attention stops at the cache's filled length.
+  EXPECT_THAT(PlanFor(layer).main.launches[2].source.text, HasSubstr("kHasLimit = true"));
 }
 
 TEST(Fusion, AConvolutionIsOneLaunchOnceItsChannelsAreLast) {
@@ -189,14 +215,28 @@ TEST(Fusion, ThePartsOfAConcatAreWrittenInPlace) {
   });
 }
 
-TEST(Fusion, AStepOfAnLstmIsOneLaunch) {
+TEST(Fusion, ARecurrentLayerIsOneChain) {
+  ExpectLaunches({
+      {{"x: f16[200,16,64], w: f16[2,512,64], wr: f16[2,512,128]",
+        "_, y = lstm(x, w, wr, direction=bidirectional)"},
+       "matmul map matmul_gemv map"},
+      {{"x: f32[200,16,64], w: f32[1,384,64], wr: f32[1,384,128]",
+        "y = gru(x, w, wr, reset_after=1)"},
+       "matmul map matmul_gemv map"},
+  });
+}
+
+TEST(Fusion, AStepOfAnUnusualOrLargeLstmIsOneLaunch) {
   ExpectLaunches({
       {{"x: f16[3,16,64], w: f16[2,512,64], wr: f16[2,512,128], h: f16[2,16,128]",
-        "_, y = lstm(x, w, wr, _, _, h, direction=bidirectional)"},
+        "_, y = lstm(x, w, wr, _, _, h, direction=bidirectional, clip=3.0)"},
        "matmul map matmul matmul matmul"},
       {{"x: f16[3,1,64], w: f16[1,512,64], wr: f16[1,512,128], h: f16[1,1,128]",
+        "_, y = lstm(x, w, wr, _, _, h, clip=3.0)"},
+       "matmul_gemv reduce reduce reduce"},
+      {{"x: f16[3,512,64], w: f16[1,4096,64], wr: f16[1,4096,1024], h: f16[1,512,1024]",
         "_, y = lstm(x, w, wr, _, _, h)"},
-       "matmul reduce reduce reduce"},
+       "matmul map matmul matmul matmul"},
   });
 }
 
@@ -204,12 +244,24 @@ TEST(Fusion, ALargeMaskIsGoneOverOnceForAllHeads) {
   ExpectLaunches({
       {{"q: f16[8,12,512,64], seen: bool[8,1,512,512]", "y = attention(q, q, q, seen)"},
        "reduce attention"},
+      {{"q: f16[8,12,512,64], p: f16[8,12,512,64], seen: bool[8,1,512,512]",
+        "y = attention(q, q, q, seen); z = attention(p, p, p, seen)", "y, z"},
+       "reduce attention attention"},
       {{"q: f16[1,12,128,64], seen: bool[1,1,128,128]", "y = attention(q, q, q, seen)"},
        "attention"},
       {{"q: f16[8,12,512,64], table: f16[512,512,12]",
         "b = transpose(table, [2,0,1]); h = attention(q, q, q, b); y = attention(h, q, q, b)"},
        "map attention attention"},
   });
+}
+
+TEST(Fusion, AGatheredBiasIsStoredUnlessItIsHuge) {
+  const auto relative = [](int length) -> Snippet {
+    return {StrCat("q: f16[1,16,", length, ",64], table: f16[16,65536]"),
+            StrCat("i = range(0, ", length, "); j = unsqueeze(i, [1]); d = sub(i, j);",
+                   "d = add(d, 32768); b = gather(table, d, axis=1); y = attention(q, q, q, b)")};
+  };
+  ExpectLaunches({{relative(512), "map attention"}, {relative(8192), "attention"}});
 }
 
 TEST(Fusion, ATiedCacheIsUpdatedWithoutACopy) {
@@ -249,7 +301,7 @@ TEST(Attention, IsFoundInEachOfItsSpellings) {
     EXPECT_EQ(Launches(Attention(statements)), "attention") << statements;
   }
   EXPECT_EQ(Launches(Attention(kPlain, "bf16", 256)), "attention");
-  EXPECT_EQ(Launches(Attention(kPlain, "f32")), "attention_tf32");
+  EXPECT_EQ(Launches(Attention(kPlain, "f32")), "attention_tf32 reduce");
   EXPECT_THAT(Launches(Attention(kPlain, "f32"), Precision::kF16), testing::EndsWith("attention"));
 }
 

@@ -47,6 +47,11 @@ std::vector<Sample> Samples() {
       {{"x: f16[67,75], wg: f16[75,45], wu: f16[75,45]",
         "g = matmul(x, wg); u = matmul(x, wu); y = mul(g, u)"}},
       {{"x: f16[2,256], w: u8[64,128], ws: f16[64,8]", "y = packed_matmul(x, w, ws, columns=64)"}},
+      {{"x: f16[40,2048], w: u8[256,1024], ws: f16[256,64]",
+        "y = packed_matmul(x, w, ws, columns=256)"}},
+      {{"x: f16[1,1024], wn: f16[1024], w: f16[1024,512]",
+        "n = layer_norm(x, wn); y = matmul(n, w)"}},
+      {{"x: f16[9,4,8], w: f16[1,64,8], wr: f16[1,64,16]", "y = lstm(x, w, wr)"}},
       {{"x: f16[2,14,14,64], w: f16[64,64,3,3]",
         "x = transpose(x, [0,3,1,2]); p = conv(x, w, pads=[1,1,1,1]); y = transpose(p, "
         "[0,2,3,1])"}},
@@ -54,8 +59,9 @@ std::vector<Sample> Samples() {
       {{"q: f16[4,16,512,64], k: f16[4,16,512,64], v: f16[4,16,512,64]",
         "y = attention(q, k, v, causal=1)"}},
       {{"q: f32[2,4,99,64], k: f32[2,4,99,64], v: f32[2,4,99,64]", "y = attention(q, k, v)"}},
-      {{"q: bf16[1,8,1,80], k: bf16[1,2,999,80], v: bf16[1,2,999,80], seen: bool[999]",
+      {{"q: bf16[1,8,1,160], k: bf16[1,2,999,160], v: bf16[1,2,999,160], seen: bool[999]",
         "y = attention(q, k, v, seen)"}},
+      {{"q: f16[1,8,1,80], k: f16[1,2,999,80], v: f16[1,2,999,80]", "y = attention(q, k, v)"}},
   };
 }
 
@@ -92,11 +98,22 @@ std::set<std::string> CompileSamples(absl::string_view target_name, bool starts_
 }
 
 std::set<std::string> Skeletons(absl::string_view target, const std::string& core) {
-  std::set<std::string> names = {
-      "map",         "transpose",      "reduce",           "scan",    "top_k",
-      "sort",        "merge",          "scatter",          "stencil", "matmul",
-      "matmul_gemv", "matmul_" + core, "attention_" + core};
+  std::set<std::string> names = {"map",
+                                 "transpose",
+                                 "reduce",
+                                 "scan",
+                                 "top_k",
+                                 "sort",
+                                 "merge",
+                                 "scatter",
+                                 "stencil",
+                                 "matmul",
+                                 "matmul_gemv",
+                                 "matmul_" + core,
+                                 "attention_" + core,
+                                 "attention_decoding"};
   if (target != "sm_75") names.insert("attention_tf32");
+  if (target == "sm_90") names.insert("matmul_packed");
   return names;
 }
 

@@ -68,6 +68,7 @@ TEST(OpenPlans, OneServesItsWholeRange) {
       {"x: f32[1, 2, n, m]", "y = resize(x, f32 [1, 1, 2, 3], mode=linear)"},
       {"q: f16[1, 2, n, 32], k: f16[1, 2, m, 32], b: f16[m]", "y = attention(q, k, k, b)"},
       {"q: f16[1, 2, 1, 32], k: f16[1, 2, n, 32]", "y = attention(q, q, q, _, k, k, causal=1)"},
+      {"x: f32[n, m, 8], w: f32[1, 32, 8]", "y = lstm(x, w, w)"},
   };
   for (const char* card : {"sm_86", "sm_90"}) {
     for (const auto& [inputs, statements] : programs) {

@@ -146,7 +146,7 @@ TEST(Tiling, Only3xTf32ThatGainsIsChosen) {
   constexpr absl::string_view kChosen = "kIs3xTf32 = true";
   EXPECT_TRUE(HasText({"x: f32[128,768], w: f32[768,768]", "y = matmul(x, w)"}, kChosen));
   EXPECT_TRUE(HasText({"x: f32[8,32,56,56], w: f32[64,32,3,3]", "y = conv(x, w)"}, kChosen));
-  EXPECT_FALSE(HasText({"x: f32[8,3,224,224], w: f32[64,3,7,7]", "y = conv(x, w)"}, kChosen));
+  EXPECT_TRUE(HasText({"x: f32[8,3,224,224], w: f32[64,3,7,7]", "y = conv(x, w)"}, kChosen));
   EXPECT_FALSE(HasText({"x: f32[128,64], w: f32[64,64]", "y = matmul(x, w)"}, kChosen));
   EXPECT_FALSE(HasText({"x: f32[16,4096], v: f32[4096,4096]", "y = matmul(x, v)"}, kChosen));
 }

@@ -31,20 +31,20 @@ Plan PlanOn(const Case& test_case, const jit::Target& card, const jit::Limits& l
 }
 
 TEST(Cards, SlowMemoryAsksForLargerTilesUnlessL2HoldsTheOperands) {
-  const Case product = ProductOf(4096, 640, 4096);
+  const Case product = ProductOf(8192, 384, 4096);
   const auto blocks = [&](const jit::Target& card) {
     return PlanOn(product, card).launches.at(0).blocks.value();
   };
   jit::Target card = jit::TargetByName("sm_89").value();
   card.l2_bytes = 1 << 20;
-  EXPECT_EQ(blocks(card), 32 * 10);
+  EXPECT_EQ(blocks(card), 64 * 6);
   card.memory_mb_per_second /= 16;
-  EXPECT_EQ(blocks(card), 32 * 5);
+  EXPECT_EQ(blocks(card), 64 * 3);
   jit::Target slow_cores = card;
   slow_cores.sm_khz /= 16;
-  EXPECT_EQ(blocks(slow_cores), 32 * 10);
-  card.l2_bytes = 64 << 20;
-  EXPECT_EQ(blocks(card), 32 * 10);
+  EXPECT_EQ(blocks(slow_cores), 64 * 6);
+  card.l2_bytes = 128 << 20;
+  EXPECT_EQ(blocks(card), 64 * 6);
 }
 
 TEST(Cards, ASliceGetsNoClusterThatItCannotLaunch) {
@@ -98,7 +98,7 @@ TEST_F(TunedTiling, KeepsTheBitsOfHalves) { ExpectSameBits(270, 264, 328, "f16")
 
 TEST_F(TunedTiling, KeepsTheBitsOfSplitSumsAndOfFloats) {
   if (!RunsSlowCases()) GTEST_SKIP() << kSlowCase;
-  ExpectSameBits(70, 136, 4096, "f16");
+  ExpectSameBits(270, 264, 4096, "f16");
   ExpectSameBits(270, 264, 520, "f32");
 }
 

@@ -144,7 +144,16 @@ void AddPacked(Table& table) {
     table.Add("Packed_large_vector", type, Packed(1, 2048, 2048, 4, 32), kLarge);
     table.Add("Packed_large", type, Packed(512, 1024, 1024, 4, 128, kResidual), kLarge);
   }
-  table.Add("Packed_unpacked_once", "f16", Packed(300, 1032, 2048, 4, 32, kResidual), kLarge);
+  table.Add("Packed_unpacked_once", "f32", Packed(300, 1032, 2048, 4, 32, kResidual), kLarge);
+  table.Add("Packed_tall_split", "f16", Packed(29, 136, 2048, 4, 32, kResidual),
+            kSmall | kLowLimits);
+  table.Add("Packed_tall_uneven_splits", "f16", Packed(16, 128, 3072, 4, 32), kLarge);
+  table.Add("Packed_tall_odd", "bf16", Packed(83, 131, 680, 8, 8), kSmall);
+  table.Add("Packed_gemv_in_turns", "f16", Packed(7, 72, 5120, 4, 64), kSmall);
+  table.Add("Packed_hopper", "f16", Packed(300, 1032, 2048, 4, 32, kResidual), kLarge);
+  table.Add("Packed_hopper_split", "bf16", Packed(45, 267, 4096, 4, 128, kResidual), kLarge);
+  table.Add("Packed_hopper_short_steps", "f16", Packed(130, 520, 576, 8, 32), kLarge);
+  table.Add("Packed_hopper_wide", "f16", Packed(500, 8192, 256, 4, 32), kLarge);
   table.Add("Packed_by_rows", "f16",
             {"x: T[5,272], w: i8[272,264], ws: T[264]",
              "w = cast(w, to=T); w = mul(w, ws); y = matmul(x, w)"},
@@ -167,6 +176,11 @@ void AddPackedSiblings(Table& table) {
   table.Add("Packed_pairs_vector", "f32", gated(1, 256, 136), kSmall);
   table.Add("Packed_pairs_tiles", "f16", gated(40, 256, 136), kSmall);
   table.Add("Packed_pairs_large_vector", "f16", gated(1, 1024, 1032), kLarge);
+  table.Add("Packed_halves", "f16",
+            {"x: T[1,5,256], w: u8[272,128], ws: T[272,8], wb: T[272]",
+             "p = packed_matmul(x, w, ws, _, wb, columns=272); u, g = split(p, axis=2);"
+             "g = mul(g, T 0.0009765625); y = mul(g, u)"},
+            kSmall);
   table.Add("Packed_projections", "f16",
             {"x: T[5,96], wq: u8[160,48], wk: u8[72,48], wqs: T[160,3], wks: T[72,3], "
              "wqz: u8[160,2], wkz: u8[72,2], wqb: T[160], wkb: T[72]",
@@ -211,6 +225,27 @@ void AddVectors(Table& table) {
   table.Add("Vector_large", "f16", Matmul(1, 4096, 4096), kLarge);
   table.Add("Vector_after_rms_norm", "f16", normed("rms_norm"));
   table.Add("Vector_after_layer_norm", "f32", normed("layer_norm"));
+
+  // Enough weights for the GEMV skeleton, which takes in the norm if it has room for the row.
+  const auto gemv = [](absl::string_view norm, int inner) -> Snippet {
+    return {Substitute("x: T[1,$0], wn: T[$0], w: T[$0,264], r: T[1,264]", inner),
+            StrCat("n = ", norm, "(x, wn); p = matmul(n, w); y = add(p, r)")};
+  };
+  table.Add("Gemv_after_rms_norm", "f16", gemv("rms_norm", 1032), kSmall);
+  table.Add("Gemv_after_layer_norm", "bf16", gemv("layer_norm", 1000), kSmall);
+  table.Add("Gemv_after_a_long_norm", "f16", gemv("rms_norm", 8200), kSmall | kLowLimits);
+  table.Add("Gemv_of_a_norm_by_itself", "f32",
+            {"w: T[1,512], x: T[1,1]",
+             "n = rms_norm(w); t = transpose(n); p = matmul(n, t); y = add(p, x)"},
+            kSmall);
+  table.Add("Gemv_of_bytes", "u8",
+            {"x: T[12,136], w: T[264,68,1]",
+             "w = div(w, T [1,16]); w = reshape(w, [264,136]); w = transpose(w); y = matmul(x, w)"},
+            kSmall);
+  table.Add("Gemv_packed_after_rms_norm", "f32",
+            {"x: T[1,1024], wn: T[1024], w: u8[264,512], ws: T[264,32]",
+             "n = rms_norm(x, wn); y = packed_matmul(n, w, ws, columns=264)"},
+            kSmall);
 }
 
 void AddRows(Table& table) {
@@ -244,6 +279,10 @@ void AddSiblings(Table& table) {
   table.Add("Column_pairs", "f32", gated(40, 72, 104), kTf32 | kGpu);
   table.Add("Column_pairs", "f32", gated(40, 72, 104), kHalf | kGpu);
   table.Add("Column_pairs_of_a_vector", "f16", gated(1, 72, 104));
+  table.Add("Column_pairs_from_halves", "f16",
+            {"x: T[2,20,72], w: T[72,208], wb: T[208]",
+             "p = matmul(x, w); p = add(p, wb); u, g = split(p, axis=2); g = mul(g, T 0.0625);"
+             "g = gelu(g); y = mul(g, u)"});
   table.Add("Column_pairs_apart", "f16",
             {"x: T[40,72], wg: T[72,24], wu: T[24,72]",
              "g = matmul(x, wg); u = gemm(x, wu, transpose_b=1); u = transpose(u)", "g, u"},
@@ -252,20 +291,39 @@ void AddSiblings(Table& table) {
             {"x: T[40,24], w: T[40,72], wg: T[72,24], wu: T[72,24]",
              "g = matmul(w, wg); u = matmul(w, wu); y = mul(x, g); y = sub(y, u)"},
             kGpu);
-  const auto lstm = [](int batch, int hidden, int directions) -> Snippet {
-    return {Substitute("x: T[2,$0,8], w: T[$2,$3,8], wr: T[$2,$3,$1], h: T[$2,$0,$1]", batch,
-                       hidden, directions, 4 * hidden),
-            StrCat("w = mul(w, T 0.03125); wr = mul(wr, T 0.03125);"
-                   "y = lstm(x, w, wr, _, _, h, direction=",
-                   directions == 2 ? "bidirectional)" : "forward)")};
-  };
-  table.Add("Lstm", "f16", lstm(9, 40, 1), kSmall);
-  table.Add("Lstm_both_ways", "f32", lstm(5, 19, 2), kSmall);
-  table.Add("Lstm_one_row", "f16", lstm(1, 24, 2), kSmall);
-  table.Add("Lstm_large", "f16", lstm(16, 512, 1), kLarge);
-  table.Add("Lstm_large", "f32", lstm(33, 512, 2), kLarge);
   table.Add("Column_pairs_split", "f16", gated(8, 2048, 64), kLarge);
   table.Add("Column_pairs_large", "bf16", gated(1024, 576, 1536), kLarge);
+}
+
+// Two steps take a launch each, and more are one chain.
+void AddRecurrentLayers(Table& table) {
+  const auto layer = [](absl::string_view op, int steps, int batch, int hidden,
+                        absl::string_view direction, absl::string_view lengths = "_") -> Snippet {
+    const int width = hidden * (op == "lstm" ? 4 : op == "gru" ? 3 : 1);
+    return {
+        Substitute("x: T[$0,$1,8], w: T[$2,$3,8], wr: T[$2,$3,$4], wb: T[$2,$5], "
+                   "h: T[$2,$1,$4], n: i64[3] = [2, 0, 3]",
+                   steps, batch, direction == "bidirectional" ? 2 : 1, width, hidden, 2 * width),
+        Substitute("w = mul(w, T 0.03125); wr = mul(wr, T 0.0078125); wb = mul(wb, T 0.125);"
+                   "y, h = $0(x, w, wr, wb, $1, h, direction=$2$3)",
+                   op, lengths, direction, op == "gru" ? ", reset_after=1" : ""),
+        "y, h"};
+  };
+  table.Add("Lstm", "f16", layer("lstm", 2, 9, 40, "forward"), kSmall);
+  table.Add("Lstm_both_ways", "f32", layer("lstm", 2, 5, 19, "bidirectional"), kSmall);
+  table.Add("Lstm_one_row", "f16", layer("lstm", 2, 1, 24, "bidirectional"), kSmall);
+  table.Add("Chain_lstm", "f16", layer("lstm", 4, 9, 40, "forward"), kSmall | kLowLimits);
+  table.Add("Chain_lstm_odd", "f32", layer("lstm", 3, 3, 19, "bidirectional", "n"), kSmall);
+  table.Add("Chain_gru", "bf16", layer("gru", 3, 3, 24, "bidirectional", "n"), kSmall);
+  table.Add("Chain_gru_odd", "f64", layer("gru", 4, 5, 13, "reverse"), kSmall);
+  table.Add("Chain_rnn", "f16", layer("rnn", 3, 1, 8, "forward"), kSmall);
+  table.Add(
+      "Chain_from_infinity", "f32",
+      {"x: T[3,2,8], w: T[1,5,8], wr: T[1,5,5]",
+       "wr = abs(wr); wr = add(wr, T 1); h = expand(T inf, [1,2,5]); y = rnn(x, w, wr, _, _, h)"},
+      kSmall);
+  table.Add("Chain_large", "f16", layer("lstm", 3, 16, 512, "forward"), kLarge);
+  table.Add("Chain_large", "f32", layer("gru", 3, 33, 256, "bidirectional"), kLarge);
 }
 
 // Convolutions.
@@ -295,6 +353,11 @@ void AddConvolutions(Table& table) {
   table.Add("Conv_stem", "f16", Conv("1,3,22,26", 16, "3,7,7", kStem));
   table.Add("Conv_stem", "f32", Conv("2,3,21,19", 16, "3,7,7", kStem), kGpu);
   table.Add("Conv_patches", "f16", Conv("2,3,32,24", 24, "3,8,8", "strides=[8,8]"));
+  table.Add("Conv_narrow_patches", "f16", Conv("2,3,18,24", 24, "3,6,6", "strides=[6,6]"));
+  table.Add("Conv_of_one_channel", "f16", Conv("2,1,203", 24, "1,10", "strides=[5]"));
+  table.Add("Conv_of_one_channel", "f32", Conv("2,1,9,11", 17, "1,3,3", kSame));
+  table.Add("Conv_to_an_image", "f16", Conv("2,16,19,17", 3, "16,3,3", kSame));
+  table.Add("Conv_large_stem", "f32", Conv("2,3,99,96", 64, "3,7,7", kStem), kTf32 | kLarge);
   table.Add("Conv_3x3", "f16", Conv("2,16,9,7", 24, "16,3,3", kSame), kGpu);
   table.Add("Conv_3x3", "f32", Conv("2,5,9,7", 11, "5,3,3", kSame));
   table.Add("Conv_3x3", "f32", Conv("2,16,9,7", 24, "16,3,3", kSame), kTf32 | kGpu);
@@ -456,6 +519,13 @@ void AddAttention(Table& table) {
   table.Add("Attention_grouped", "f16", Attention({21, 37, 32, 6, 2, 2}, ", seen, causal=1"),
             kSmall);
   table.Add("Attention_decode", "f16", Attention({1, 1000, 64, 6, 2}, ", seen"), kSmall);
+  table.Add("Attention_decode_odd", "f16", Attention({3, 203, 40, 8, 2}, ", bias, causal=1"),
+            kSmall | kLowLimits);
+  table.Add("Attention_decode_few_keys", "bf16", Attention({2, 11, 96}, ", seen", kHideRows));
+  table.Add("Attention_decode_long", "f16", Attention({1, 20000, 32, 2, 1}), kSmall);
+  table.Add("Attention_tall", "f16", Attention({140, 150, 128, 2, 2}, ", causal=1"), kSmall);
+  table.Add("Attention_tall", "f32", Attention({140, 70, 32, 2, 2}, ", bias"), kSmall);
+  table.Add("Attention_large_tall", "f32", Attention({250, 250, 32, 17, 17, 4}, ", seen"), kLarge);
   table.Add("Attention_decode", "bf16", Attention({1, 4096, 128, 32, 8, 2}), kLarge);
   table.Add("Attention_large", "f16", Attention({300, 300, 64, 12, 12, 4}, ", seen"), kLarge);
   table.Add("Attention_large_causal", "f16", Attention({384, 384, 128, 11, 11, 4}, kCausal),
@@ -478,6 +548,17 @@ void AddAttention(Table& table) {
   add_spans("left_padded", ", shown", "shown = greater(i, ends); shown = and(shown, alive)");
   add_spans("with_holes", ", shown", "shown = greater(i, ends); shown = and(shown, seen)");
   add_spans("window", ", causal=1, left_window=20", "");
+  for (const auto& [heads, options] : {std::pair(4, kSmall), std::pair(72, kLarge)}) {
+    table.Add(StrCat("Attention_spans_shared_by_layers_", heads), "f16",
+              {Substitute("q: T[1,$0,261,16], k: T[1,$0,261,16], v: T[1,$0,261,16], "
+                          "a: bool[261,261], b: bool[261,261]",
+                          heads),
+               "x = attention(q, k, v, a); y = attention(k, v, q, b); z = attention(v, q, k, a)",
+               "x, y, z"},
+              options);
+  }
+  table.Add("Attention_divided_bias", "f16",
+            {"q: T[1,3,37,16], bias: T[3,37,37]", "b = div(bias, T 3); y = attention(q, q, q, b)"});
   table.Add("Attention_shared_bias", "f16",
             {"q: T[1,3,37,16], table: T[37,37,3]",
              "b = transpose(table, [2,0,1]); h = attention(q, q, q, b); y = attention(h, q, q, b)"},
@@ -605,6 +686,7 @@ std::vector<Layer> Layers() {
   AddVectors(table);
   AddRows(table);
   AddSiblings(table);
+  AddRecurrentLayers(table);
   AddConvolutions(table);
   AddStencils(table);
   AddConcats(table);

@@ -85,6 +85,12 @@ struct Speller {
   Spelling operator()(const primitive::Deinterleave& p) {
     return {"deinterleave", StrCat(" first=", p.first)};
   }
+  Spelling operator()(const primitive::Recurrence& p) {
+    return {"recurrence", absl::StrCat(" gates=", p.gates())};
+  }
+  Spelling operator()(const primitive::Chain& p) {
+    return {"chain", absl::StrCat(" gates=", p.recurrence.gates())};
+  }
   Spelling operator()(const primitive::Stencil& p) {
     return {"stencil", StrCat(" groups=", p.groups, " strides=", ToString(p.strides),
                               " dilations=", ToString(p.dilations))};

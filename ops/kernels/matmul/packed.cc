@@ -1,0 +1,147 @@
+#include "ops/kernels/matmul/packed.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/math.h"
+#include "ops/fuse/unpacking.h"
+#include "ops/kernels/matmul/transform.h"
+#include "ops/kernels/matmul/weights.h"
+#include "ops/kernels/matmul/wgmma_instruction.h"
+
+namespace shapevm {
+namespace {
+
+using enum Variable;
+
+constexpr int kPackedThreads = 2 * kWarpgroupSize;
+constexpr int kPackedColumns = 128;
+constexpr std::array kPackedRows = {32, 64, 128, 192, 256};
+constexpr int kMaxSmallRows = 64;          // Of a tile that leaves its SM room for a second block.
+constexpr int kMaxPackedStages = 4;        // More would leave the weights' loads too little L1.
+constexpr int kPackedBarrierBytes = 1024;  // With their padding.
+
+// The model, in cycles of an SM.
+constexpr double kProductsPerCycle = 2048;
+constexpr double kWeightsPerCycle = 10;  // Of a block, which waits for its own loads.
+constexpr double kStartCycles = 2500;
+constexpr double kStoredSumsPerCycle = 8;
+
+struct PackedTiling {
+  int tile_rows;
+  int splits;
+
+  int blocks_per_sm() const { return tile_rows <= kMaxSmallRows ? 2 : 1; }
+};
+
+double Cycles(const jit::Target& target, const Workload& sizes, const PackedTiling& tiling) {
+  const int64_t blocks = sizes.batches * CeilDiv(sizes.rows, tiling.tile_rows) *
+                         CeilDiv(sizes.columns, kPackedColumns) * tiling.splits;
+  // Large clusters leave some SMs of each GPC unused.
+  const int64_t sms = tiling.splits > 2 ? CeilDiv(target.sm_count * 7, 8) : target.sm_count;
+  const auto weights = static_cast<double>(kPackedColumns * CeilDiv(sizes.inner, tiling.splits));
+  const double products = weights * tiling.tile_rows / kProductsPerCycle;
+  const double block = std::max(products, weights / kWeightsPerCycle) + kStartCycles +
+                       tiling.tile_rows * kPackedColumns / kStoredSumsPerCycle;
+  return std::max(static_cast<double>(CeilDiv(blocks, sms)) * products,
+                  static_cast<double>(CeilDiv(blocks, sms * tiling.blocks_per_sm())) * block);
+}
+
+PackedTiling Fastest(const jit::Target& target, const Workload& sizes, int64_t max_splits) {
+  std::vector<PackedTiling> tilings;
+  for (int splits = sizes.splits.value_or(1); splits <= sizes.splits.value_or(max_splits);
+       splits *= 2) {
+    for (const int rows : kPackedRows) tilings.push_back({rows, splits});
+  }
+  return std::ranges::min(
+      tilings, {}, [&](const PackedTiling& tiling) { return Cycles(target, sizes, tiling); });
+}
+
+// Split-K orders the sums, so it is chosen for the typical sizes. The tiles then suit the job's.
+PackedTiling Tile(const Job& job, const family::Matmul& matmul, int step) {
+  const jit::Target& target = job.target;
+  Workload sizes = {Typical(matmul.batches), Typical(matmul.rows), Typical(matmul.columns),
+                    Typical(matmul.inner)};
+  const int64_t max_splits =
+      std::min({target.max_cluster, target.max_grid[0], int64_t{jit::kMaxCluster},
+                matmul.inner.bounds().low / step});
+  sizes.splits = Fastest(target, sizes, std::max<int64_t>(1, max_splits)).splits;
+  sizes.rows = job.Expected(matmul.rows);
+  return Fastest(target, sizes, max_splits);
+}
+
+// wgmma gives the threads of a quad two inner elements each in turn. Makes those of the rows the
+// ones that each thread has in its vector of weights.
+void ReorderRows(Group& group, int vector) {
+  auto& matmul = std::get<family::Matmul>(group.operation);
+  ExprPool& exprs = group.exprs;
+  const ExprIds at = exprs.Unflatten(exprs.Coordinate(kInner, matmul.inner),
+                                     {matmul.inner / (4 * vector), vector / 2, 4, 2});
+  matmul.a = exprs.Substitute(matmul.a, {{kInner, exprs.Dot(at, {4 * vector, 2, vector, 1})}});
+}
+
+Kernel Emit(const Job& job, int vector) {
+  const Product product(job, std::get<family::Matmul>(job.group.operation));
+  const family::Matmul& matmul = product.sizes;
+  const DType type = product.b.type;
+  const int step = 4 * vector;
+  const PackedTiling tiling = Tile(job, matmul, step);
+  const SharedSums sums = {kPackedThreads, 1, tiling.tile_rows, kPackedColumns, tiling.splits};
+  const int64_t stage_bytes = int64_t{tiling.tile_rows} * step * SizeOf(type);
+  const int64_t stages = std::min<int64_t>(
+      kMaxPackedStages, (job.target.max_shared_bytes - kPackedBarrierBytes) / stage_bytes);
+
+  Emitter emitter(job, "matmul_packed", "matmul/packed.cuh", "MatmulPacked");
+  product.DeclareTiles(emitter, tiling.tile_rows, kPackedColumns, step);
+  emitter.AddSize("steps", matmul.inner / step);
+  emitter.Constant("kStages", stages);
+  using enum WgmmaInstruction::Source;
+  emitter.Member(
+      WgmmaInstruction{"Multiply", type, tiling.tile_rows, kRegisters, kKMajor}.ToString());
+  AddOperand(emitter, product.a, {.core = Core::kWgmma, .tma_box_lines = tiling.tile_rows});
+  AddWeights(emitter, product, vector);
+  AddSharedSums(emitter, product, sums);
+
+  const Size tiles = matmul.batches * CeilDiv(matmul.rows, tiling.tile_rows) *
+                     CeilDiv(matmul.columns, kPackedColumns);
+  const int64_t bytes =
+      RoundUp(std::max(stages * stage_bytes, sums.Bytes(type)), kPackedBarrierBytes);
+  Kernel kernel =
+      std::move(emitter).Finish(tiles * tiling.splits, kPackedThreads, bytes + kPackedBarrierBytes);
+  kernel.geometry.cluster = tiling.splits;
+  kernel.blocks_per_sm = tiling.blocks_per_sm();
+  kernel.unit = Unit::kHalf;
+  kernel.waits_itself = true;
+  return kernel;
+}
+
+// Each block of a GEMV reads all the rows, which from 8 on outweigh its weights. But it needs no
+// copy of them, and for small products that launch counts for more.
+bool OutrunsGemv(const family::Matmul& matmul) {
+  const bool is_large = Typical(matmul.columns) * Typical(matmul.inner) >= 1 << 24;
+  return Typical(matmul.rows) >= (is_large ? 8 : kMaxGemvRows + 1);
+}
+
+}  // namespace
+
+std::vector<Kernel> GeneratePacked(const Job& job, const Product& product) {
+  const family::Matmul& matmul = product.sizes;
+  if (!IsHalf(product.b.type) || !HasWgmma(job) || matmul.chain_stride > 0 || !OutrunsGemv(matmul))
+    return {};
+
+  // A step of the rows is whole lines of a SharedTile.
+  int vector = WeightVector(job, matmul);
+  while (!IsMultiple(matmul.inner, 4 * vector) && vector > 1) vector /= 2;
+  if (4 * vector * SizeOf(product.b.type) < 128) return {};
+
+  Group reordered = job.group;
+  ReorderRows(reordered, vector);
+  const Size batches = job.group.exprs[matmul.a].Uses(kBatch) ? matmul.batches : Size(1);
+  const Group copy = CopyAlongInner(
+      job, {&family::Matmul::a, kRow, {batches, matmul.rows, matmul.inner}}, reordered);
+  std::vector<Kernel> kernels = Generate(job.For(copy));
+  kernels.push_back(Emit(job.For(reordered), vector));
+  return kernels;
+}
+
+}  // namespace shapevm
