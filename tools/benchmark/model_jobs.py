@@ -55,6 +55,7 @@ class Job:
         with (self.settings.folder / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             yield
+            torch.cuda.empty_cache()
 
 
 def distances(got: Sequence[torch.Tensor], wanted: Sequence[torch.Tensor]) -> dict[str, float]:
@@ -149,8 +150,8 @@ def peer_function(case: Case, device: str) -> tuple[Callable[..., Any], list[tor
     """The model as PyTorch runs it fastest, and its arguments."""
     module = case.model.build().to(device)
     x, *others = (each.to(device) for each in case.inputs().values())
-    if sum(isinstance(layer, torch.nn.Conv2d) for layer in module.modules()) > 1:
-        layout = torch.channels_last
+    if sum(isinstance(layer, torch.nn.Conv2d | torch.nn.Conv3d) for layer in module.modules()) > 1:
+        layout = torch.channels_last if x.ndim == 4 else torch.channels_last_3d
         return module.to(memory_format=layout), [x.contiguous(memory_format=layout), *others]
     if not isinstance(module, DecodeStep):
         return module, [x, *others]
@@ -193,6 +194,7 @@ def measure_peers(case: Case, columns: Sequence[str], job: Job) -> None:
                 if column in modes:
                     function = torch.compile(function, dynamic=False, mode=modes[column])
                 function(*inputs).cpu()
+                torch.cuda.empty_cache()
                 calls[column] = partial(function, *inputs)
     with job.turn(alone=True):
         for column, call in calls.items():

@@ -30,8 +30,6 @@ from model_jobs import Job, Settings, measure_peers, measure_shapevm
 from model_table import COLUMNS, Row, markdown, speedup, time_cell, verdict
 from zoo_cases import ZOO
 
-MAX_PROCESSES = 16  # Each holds its model and a CUDA context until all of them have ended.
-
 
 @dataclass(frozen=True)
 class Task:
@@ -42,10 +40,13 @@ class Task:
     columns: Sequence[str]
 
 
-def plan(cases: Sequence[Case], peers: bool, autotune: str | None) -> Iterator[Task]:
+def our_tasks(cases: Sequence[Case]) -> Iterator[Task]:
     for name in dict.fromkeys(case.model.name for case in cases):
         group = [case for case in cases if case.model.name == name]
         yield Task(partial(measure_shapevm, group), group, ["shapevm"])
+
+
+def peer_tasks(cases: Sequence[Case], peers: bool, autotune: str | None) -> Iterator[Task]:
     for case in cases:
         if peers:
             columns = ["compile", "eager"]
@@ -64,10 +65,12 @@ def serve(task: Task, settings: Settings, pipe: Connection) -> None:
     time.sleep(10 * settings.timeout)  # Tearing down a CUDA context would disturb another's timing.
 
 
-def run(tasks: Sequence[Task], settings: Settings) -> Iterator[tuple[str, Row]]:
+def run(options: argparse.Namespace, settings: Settings) -> Iterator[tuple[str, Row]]:
     """Yields each row's name and figures as they arrive. The caller must not have used CUDA yet."""
-    for first in range(0, len(tasks), MAX_PROCESSES):
-        yield from run_together(tasks[first : first + MAX_PROCESSES], settings)
+    ours = list(our_tasks(options.cases))
+    for tasks in (ours, list(peer_tasks(options.cases, options.peers, options.autotune))):
+        for first in range(0, len(tasks), options.processes):
+            yield from run_together(tasks[first : first + options.processes], settings)
 
 
 def run_together(tasks: Sequence[Task], settings: Settings) -> Iterator[tuple[str, Row]]:
@@ -119,6 +122,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--json", type=Path, help="also write the figures here, as they arrive")
     parser.add_argument("--folder", type=Path, help="keep the exports here, and reuse them")
     parser.add_argument("--timeout", type=int, default=240, help="seconds for any one step")
+    parser.add_argument(
+        "--processes", type=int, default=16, help="at once; each holds a model on the GPU"
+    )
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--vmrun", type=Path, default=DEFAULT_VMRUN)
     parser.add_argument("flags", nargs="*", help="for vmrun, after --")
@@ -151,8 +157,7 @@ def main() -> int:
         settings = Settings(
             vmrun, options.flags, options.device, folder, options.timeout, options.profile
         )
-        tasks = list(plan(options.cases, options.peers, options.autotune))
-        for name, figures in run(tasks, settings):
+        for name, figures in run(options, settings):
             rows[name].update(figures)
             results["device"] = figures.get("stats", results)["device"]
             news = [f"{key} {time_cell(figures[key])}" for key in COLUMNS if key in figures]

@@ -177,7 +177,7 @@ TENSOR = [
     linear_gelu(44, 4096),
     linear_gelu(6.9, 128),
     linear("f16", 43, half, 1, 14336, 4096),
-    linear("f32", 3100, normal, 4096, 4096, 4096),
+    linear("f32", 1500, normal, 4096, 4096, 4096),
     Case(
         "tensor",
         "conv 3x3 f16 (32,128,28,28) to 128, channels last, bias, ReLU",

@@ -37,17 +37,20 @@ class FirstResult(nn.Module):
         return results if isinstance(results, torch.Tensor) else results[0]
 
 
-def vision(name: str, **config: Any) -> nn.Module:
-    """A model of timm's, whose batch norms have seen a batch, as after training."""
-    import timm
-
-    model: nn.Module = timm.create_model(name, **config)
-    norms = [layer for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
+def trained(model: nn.Module, batch: torch.Tensor) -> nn.Module:
+    """The model, whose batch norms have seen a batch, as after training."""
+    norms = [x for x in model.modules() if isinstance(x, nn.BatchNorm2d | nn.BatchNorm3d)]
     for norm in norms:
         norm.momentum = 1.0
     if norms:
-        model.train()(torch.randn(8, 3, 224, 224))
+        model.train()(batch)
     return model
+
+
+def vision(name: str, **config: Any) -> nn.Module:
+    import timm
+
+    return trained(timm.create_model(name, **config), torch.randn(8, 3, 224, 224))
 
 
 def transformer(name: str, **config: Any) -> Any:
@@ -181,4 +184,57 @@ def sequence_cases() -> Iterator[Case]:
         yield case(name, f"{title}, {batch}x{length}", build, padded_text(batch, length), dtype)
 
 
-ZOO = [*vision_cases(), *sequence_cases()]
+def deeplab() -> nn.Module:
+    from torchvision.models import segmentation
+
+    model = segmentation.deeplabv3_resnet50(weights_backbone=None)
+    model.register_forward_hook(lambda _, __, results: results["out"])
+    return trained(model, torch.randn(4, 3, 128, 128))
+
+
+def video_resnet() -> nn.Module:
+    from torchvision.models import video
+
+    return trained(video.r2plus1d_18(), torch.randn(2, 3, 4, 56, 56))
+
+
+def dit() -> nn.Module:
+    from diffusers import DiTTransformer2DModel
+
+    return DiTTransformer2DModel(num_attention_heads=12, attention_head_dim=64, num_layers=12)
+
+
+def class_latents() -> list[torch.Tensor]:
+    return [torch.randn(8, 4, 32, 32), torch.full((8,), 500), torch.arange(8)]
+
+
+def further_cases() -> Iterator[Case]:
+    yield case("densenet", "DenseNet-121, batch 16", partial(vision, "densenet121"), pictures(16))
+    yield case("deeplab", "DeepLabV3, 520x520", deeplab, pictures(1, 520))
+    yield case("r2plus1d", "R(2+1)D-18, 16 frames", video_resnet, noise(1, 3, 16, 112, 112))
+    segformer = partial(transformer, "SegformerForSemanticSegmentation", num_labels=150)
+    yield case("segformer", "SegFormer-B0, 512x512", segformer, pictures(1, 512))
+    yield case("dit", "DiT-B/2, batch 8", dit, class_latents)
+    wav2vec2 = partial(transformer, "Wav2Vec2Model")
+    yield case("wav2vec2", "wav2vec 2.0 base, 10 s", wav2vec2, noise(1, 160000))
+    deberta = partial(
+        transformer,
+        "DebertaV2Model",
+        hidden_size=768,
+        num_hidden_layers=12,
+        num_attention_heads=12,
+        intermediate_size=3072,
+        vocab_size=30000,
+        relative_attention=True,
+        position_buckets=256,
+        pos_att_type=["p2c", "c2p"],
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+        position_biased_input=False,
+    )
+    yield case("deberta", "DeBERTa-v3-base, 8x256", deberta, padded_text(8, 256))
+    gru = partial(nn.GRU, 128, 256, 2, batch_first=True, bidirectional=True)
+    yield case("gru", "BiGRU 2x256, 32x200", gru, noise(32, 200, 128))
+
+
+ZOO = [*vision_cases(), *sequence_cases(), *further_cases()]
