@@ -15,8 +15,8 @@ if(NOT nanobind_FOUND)
 endif()
 
 nanobind_add_module(shapevm_python NB_DOMAIN shapevm NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI
-  core/api.cc core/call.cc core/dlpack.cc core/executor.cc core/generator.cc core/interrupt.cc
-  core/library.cc core/module.cc core/tensor.cc)
+  core/api.cc core/call.cc core/dlpack.cc core/executor.cc core/generator.cc core/gil.cc
+  core/interrupt.cc core/library.cc core/module.cc core/tensor.cc)
 target_include_directories(shapevm_python PRIVATE ${PROJECT_SOURCE_DIR})
 get_target_property(nanobind shapevm_python LINK_LIBRARIES)
 list(FILTER nanobind INCLUDE REGEX ^nanobind)

@@ -84,6 +84,44 @@ def test_a_missing_package_names_its_extra():
     assert done.stderr.endswith("install shapevm[serve]\n")
 
 
+def test_exit_waits_for_a_daemon_thread_that_a_call_has_sent_into_python():
+    done = python(
+        "-c",
+        f"""
+import numpy, shapevm, threading, time
+model = shapevm.assemble({DOUBLE!r}, "cpu")
+inside = threading.Event()
+class Slow:
+    def __dlpack_device__(self):
+        return 1, 0
+    def __dlpack__(self, **options):
+        inside.set()
+        time.sleep(0.3)
+        print("lent", flush=True)
+        return numpy.ones(3, "f").__dlpack__(**options)
+threading.Thread(target=model, args=[Slow()], daemon=True).start()
+inside.wait()
+""",
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "lent\n", "")
+
+
+def test_threads_still_serve_the_last_handler_at_exit():
+    done = python(
+        "-c",
+        f"""
+import atexit, threading
+go = threading.Event()
+atexit.register(lambda: (go.set(), worker.join()))
+import numpy, shapevm
+model = shapevm.assemble({DOUBLE!r}, "cpu")
+worker = threading.Thread(target=lambda: go.wait() and print(model(numpy.ones(1))), daemon=True)
+worker.start()
+""",
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[2.]\n", "")
+
+
 def test_exit_is_clean_with_live_models_and_calls_under_way(device, options_for):
     options = {name: str(value) for name, value in options_for(device).items()}
     done = python(

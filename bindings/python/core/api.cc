@@ -1,19 +1,12 @@
 #include "bindings/python/core/api.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <atomic>
-#include <chrono>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
 namespace shapevm::python {
 namespace {
-
-std::atomic<int> threads_without_gil = 0;
 
 struct Messages {
   std::mutex mutex;
@@ -39,6 +32,7 @@ nb::handle Logger() {
 void LogMessages() {
   Messages& messages = GetMessages();
   if (!messages.any.load(std::memory_order_relaxed)) return;
+  const CallingPython calling;
   decltype(messages.kept) taken;
   {
     const std::lock_guard lock(messages.mutex);
@@ -57,6 +51,7 @@ nb::str Text(std::string_view text) {
 }
 
 void Raise(svm_code code, const std::string& message) {
+  const CallingPython calling;
   const nb::object type = nb::module_::import_("shapevm._errors").attr("class_of")(code);
   PyErr_SetObject(type.ptr(), Text(message).ptr());
   throw nb::python_error();
@@ -80,32 +75,6 @@ svm_dtype DtypeNamed(const std::string& name) {
     if (name == svm_dtype_name(dtype)) return dtype;
   }
   Raise(SVM_ERROR_INVALID, "ShapeVM has no type " + name);
-}
-
-void WithoutGil::WaitForAll() {
-  while (threads_without_gil > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-}
-
-void WithoutGil::Release() {
-  // A forked child has none of the other threads.
-  [[maybe_unused]] static const int once =
-      pthread_atfork(nullptr, nullptr, [] { threads_without_gil = 0; });
-  ++threads_without_gil;
-  state_ = PyEval_SaveThread();
-}
-
-void WithoutGil::Acquire() {
-  --threads_without_gil;
-  // Before 3.14, an exiting Python ends a daemon thread here by unwinding its stack, which aborts
-  // at the first noexcept frame. This stops the unwinding and the thread, as 3.14 itself does.
-  struct StopIfUnwound {
-    ~StopIfUnwound() {
-      while (!returned) pause();
-    }
-    bool returned = false;
-  } guard;
-  PyEval_RestoreThread(state_);
-  guard.returned = true;
 }
 
 }  // namespace shapevm::python

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "bindings/python/core/gil.h"
 #include "shapevm/shapevm.h"
 
 namespace shapevm::python {
@@ -46,32 +47,6 @@ void Check(svm_error* error);
 
 // The type with NumPy's name for it, or an exception.
 svm_dtype DtypeNamed(const std::string& name);
-
-// Lets other Python threads run while it lives. Unlike nanobind's, it can lend the GIL back to a
-// callback, and it does not abort the process if Python exits meanwhile.
-class WithoutGil {
- public:
-  WithoutGil() { Release(); }
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
-  ~WithoutGil() { Acquire(); }
-
-  template <typename Work>
-  void WithGil(const Work& work) noexcept {
-    Acquire();
-    work();
-    Release();
-  }
-
-  // Returns once no thread is at work without the GIL.
-  static void WaitForAll();
-
- private:
-  void Release();
-  void Acquire();
-
-  PyThreadState* state_ = nullptr;
-};
 
 // Calls a function of the C API without the GIL, and raises its error.
 template <typename Function, typename... Arguments>

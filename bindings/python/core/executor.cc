@@ -37,6 +37,7 @@ class Executor::Turn {
   ~Turn() { executor_.holder_ = std::thread::id(); }
 
  private:
+  const CallingPython calling_;
   Executor& executor_;
   std::unique_lock<std::timed_mutex> lock_;
 };
@@ -118,6 +119,7 @@ svm_stats Executor::Stats() {
 }
 
 Tensor Executor::Upload(nb::handle self, nb::handle array) {
+  const CallingPython calling;
   const Borrowed memory = Library::Of(array).Borrow(array, {});
   const auto source = Create<svm_tensor>(svm_tensor_wrap, &memory.view, nullptr, nullptr);
   const Turn turn(*this);

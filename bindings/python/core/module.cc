@@ -75,6 +75,7 @@ Module LoadBytes(const nb::bytes& data, const nb::bytes& path) {
 
 // `find` gives the array for a constant's name, or None.
 Module Assemble(const nb::bytes& text, const nb::callable& find) {
+  const CallingPython calling;
   struct Search {
     const nb::callable& find;
     nb::object array;
@@ -197,6 +198,7 @@ void Define(nb::module_& core) {
 
   // A model may well outlive the interpreter, as in a daemon thread.
   nb::set_leak_warnings(false);
+  CallingPython::GuardExit();
   Py_AtExit(Executor::StopAll);
   core.attr("version") = svm_version();
   core.def("identities", Identities);

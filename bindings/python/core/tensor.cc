@@ -10,6 +10,7 @@ namespace {
 using Self = nb::pointer_and_handle<Tensor>;
 
 nb::object ToNumpy(const Tensor& tensor) {
+  const CallingPython calling;
   Library& numpy = Library::Numpy();
   nb::object array = numpy.Allocate(tensor.view(), kHost);
   const Borrowed memory = numpy.Borrow(array, {});
@@ -20,6 +21,7 @@ nb::object ToNumpy(const Tensor& tensor) {
 
 nb::object ToNumpyAs(const Tensor& tensor, nb::handle dtype, nb::handle copy) {
   if (copy.is(Py_False)) throw nb::value_error("a shapevm.Tensor gives NumPy only copies");
+  const CallingPython calling;
   const nb::object array = ToNumpy(tensor);
   return dtype.is_none() ? array : array.attr("astype")(dtype, nb::arg("copy") = false);
 }
@@ -43,6 +45,7 @@ void DefineTensor(nb::module_& module) {
       .def("__array__", ToNumpyAs, nb::arg("dtype") = nb::none(), nb::arg("copy") = nb::none())
       .def("__dlpack__",
            [](Self self, const nb::kwargs& options) {
+             const CallingPython calling;
              return ToDlpack(self.p->view(), self.h).attr("__dlpack__")(**options);
            })
       .def("__dlpack_device__",
