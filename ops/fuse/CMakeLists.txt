@@ -8,4 +8,4 @@ shapevm_library(shapevm_fuse
   DEPENDS shapevm_cpu shapevm_expr)
 
 # GCC 12 folds the accessors of differently sized InlinedVectors, and then warns of their bounds.
-target_compile_options(shapevm_fuse PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-ipa-icf>)
+target_compile_options(shapevm_fuse PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-array-bounds>)

@@ -155,7 +155,7 @@ LLAMAS = {
 
 
 def decoder(name: str, bits: int, room: int) -> Graph:
-    """As onnxruntime-genai's builder writes it. Its inputs are one token, and half-filled caches."""
+    """As onnxruntime-genai's builder writes it. The inputs are a token and half-filled caches."""
     layers, width, hidden, heads, key_heads, vocabulary = LLAMAS[name]
     head = width // heads
     graph = Graph(f"{name}-{bits}")

@@ -86,9 +86,13 @@ void ChooseRows(const Job& job, const family::Attention& attention, AttentionTil
     if (has_room && fills_gpu && tiling.tile_rows == 64) tiling.blocks_per_sm = 3;
     return;
   }
-  // With mma.sync, each warp loads all the keys from shared memory.
+  // With mma.sync, each warp loads all the keys from shared memory, so it takes 32 rows if it has
+  // the registers. Tiles of other widths than powers of two take more registers to fill.
+  const bool is_regular =
+      IsHalf(tiling.type) && tiling.tile_columns == 128 && tiling.tile_depth == 128;
   const bool has_registers =
-      tiling.tile_columns <= (IsHalf(tiling.type) ? 128 : 32) && tiling.tile_depth <= 128;
+      is_regular ||
+      (tiling.tile_columns <= (IsHalf(tiling.type) ? 64 : 32) && tiling.tile_depth <= 128);
   tiling.warps = std::min(4, max_warps);
   tiling.tile_rows = tiling.warps * (fills_gpu && has_registers ? 32 : 16);
 }

@@ -101,6 +101,11 @@ std::vector<MatmulTiling> TilingsOf(Core core, const Job& job, const Product& pr
   std::vector<MatmulTiling> tilings;
   for (const Candidate& candidate : candidates) {
     MatmulTiling tiling = TilingOf(core, candidate, type, target);
+    // Four warps lack the registers to gather such a tile, so eight come first.
+    if (core == Core::kMma && !product.a.strides && candidate.tile_rows == 128 &&
+        candidate.tile_columns == 128) {
+      tiling.only_if_timed = tiling.threads == 4 * kWarpSize;
+    }
     const bool sums_fit = SizeOf(type) < 8 || candidate.part_rows <= 4;
     if (!sums_fit || tiling.threads > job.Threads(1024) ||
         tiling.shared_bytes > target.max_shared_bytes)
