@@ -24,6 +24,8 @@ constexpr int kMaxDecodingSize = 128;  // Of a head, whose keys and values must 
 constexpr int64_t kMaxClusterKeys = 16384;
 
 bool SuitsDecoding(const Job& job, const family::Attention& attention) {
+  // A short sentence keeps the kernel of longer ones, and so needs no compile.
+  if (attention.rows.is_open() && IsAtMost(attention.keys, kMaxDecodingRows)) return false;
   const auto fits = [](Size size) {
     return !size.is_open() && size <= kMaxDecodingSize && size % kDecodingVector == 0;
   };

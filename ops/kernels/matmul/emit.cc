@@ -36,8 +36,8 @@ void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& t
     layout.k_major = Product::IsKMajor(operand);
     if (has_tma) layout.tma_box_lines = layout.k_major ? tile_outer : tiling.tile_inner;
     layout.rounds_to_tf32 = operand.type == DType::kF32 && !product.is_3xtf32;
-    if (tiling.core == Core::kMma && tiling.part_rows * tiling.part_columns > 2048)
-      layout.loads_at_once = 2;
+    if (tiling.core == Core::kMma && tiling.tile_rows * tiling.tile_columns >= 128 * 128)
+      layout.loads_at_once = tiling.part_rows * tiling.part_columns > 2048 ? 2 : 4;
     return AddOperand(emitter, operand, layout);
   };
   const Loader rows =

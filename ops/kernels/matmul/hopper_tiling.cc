@@ -45,6 +45,8 @@ constexpr double kSplitLineCycles = 4;
 constexpr double kSplitLatency = 250;           // Of a step's barrier and its first product.
 constexpr double kConsumerSplitLineCycles = 9;  // What a line adds to that, for one warpgroup.
 
+constexpr int kLightEpilogue = 8;  // The instructions of a bias, a residual and a ReLU.
+
 class HopperTiler {
  public:
   HopperTiler(const Job& job, const Product& product, const Workload& workload)
@@ -185,8 +187,9 @@ class HopperTiler {
       step = std::max(step, lines * kSplitLineCycles + 3 * consumers * (64 + tiling.tile_columns));
       latency = std::max(latency, kSplitLatency + lines * kConsumerSplitLineCycles / consumers);
     }
-    // Over many tiles it shows that one warpgroup alone cannot hide the epilogue's latency.
-    const double pace = turns > 2 && tiling.tile_rows == 64 ? 0.5 : 1;
+    // Over many tiles it shows that one warpgroup alone cannot hide an activation's latency.
+    const double pace =
+        turns > 2 && tiling.tile_rows == 64 && epilogue_instructions_ > kLightEpilogue ? 0.5 : 1;
     const double instructions =
         1 + static_cast<double>(epilogue_instructions_) / product_.sizes.sums_per_column;
     const double store = sums * instructions / (pace * kInstructionsPerCycle) / tiling.splits;

@@ -1,6 +1,7 @@
 // How many plans a range of shapes takes, and what the log says of each.
 #include <numeric>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "gmock/gmock.h"
 #include "tests/ops/open/planning_device.h"
@@ -37,6 +38,7 @@ class Planned {
   }
 
   vm::Executor& executor() { return executor_; }
+  const std::string& launches() const { return journal_.launches; }
   const std::vector<std::string>& log() const { return journal_.log; }
 
  private:
@@ -80,6 +82,16 @@ TEST(OpenPlans, OneServesItsWholeRange) {
           << statements << " on " << card << ": " << planned.log().back();
     }
   }
+}
+
+TEST(OpenPlans, AShortSentenceKeepsTheAttentionOfLongOnes) {
+  const auto decodes = [](int64_t keys) {
+    Planned planned("q: f16[1, 2, n, 32], k: f16[1, 2, m, 32]", "y = attention(q, k, k)");
+    planned.Call(8, keys);
+    return absl::StrContains(planned.launches(), "attention_decoding");
+  };
+  EXPECT_FALSE(decodes(8));
+  EXPECT_TRUE(decodes(200));
 }
 
 TEST(OpenPlans, ASizeFromDataSharesOneToo) {
