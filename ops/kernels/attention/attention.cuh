@@ -198,7 +198,7 @@ class FlashAttention {
       const f32 total = softmax_.Total(i);
       if constexpr (!Kernel::kIsSplit) {
         Transform(i, softmax_.NormalizerOf(softmax_.Row(i), softmax_.maximum(i), total));
-      } else if (Lane() % 4 == 0 && softmax_.OwnRow(i) < kernel_.rows) {
+      } else if (QuadLane() == 0 && softmax_.OwnRow(i) < kernel_.rows) {
         kernel_.StoreRow(warp.batch, softmax_.Row(i), softmax_.maximum(i), total);
       }
     }

@@ -38,7 +38,7 @@ class OnlineSoftmax {
   }
 
   // Past the last row, hooks get that one, but the tile may hold any query there.
-  DEVICE Index OwnRow(int i) const { return first_row_ + Lane() / 4 + 8 * i; }
+  DEVICE Index OwnRow(int i) const { return first_row_ + Quad() + 8 * i; }
   DEVICE Index Row(int i) const { return Min<Index>(OwnRow(i), kernel_.rows - 1); }
 
   DEVICE Span SpanOf(Index row) const {
@@ -167,7 +167,7 @@ class OnlineSoftmax {
     constexpr int kVector = Kernel::kScoreVector;
 #pragma unroll
     for (int j = 0; j < kKeys / 4; j += kVector) {
-      Index place = Lane() % 4 * 2 + j % 2;
+      Index place = QuadLane() * 2 + j % 2;
       if constexpr (!Kernel::kHasWholeTiles)
         place = Min<Index>(key + j / 2 * 8 + place, kernel_.keys - kVector);
 #pragma unroll
@@ -191,7 +191,7 @@ class OnlineSoftmax {
   // Puts the tile's products through the Score hook, and hides the keys that a row does not see.
   // Where the warp's spans are dense, that takes no look at the mask.
   DEVICE void Score(Index key, Scores& scores) const {
-    const Index first = key + Lane() % 4 * 2;
+    const Index first = key + QuadLane() * 2;
     ForEachScore(key, scores, [&](Index row, Index tile, int fragment, Index place, f32* some) {
       kernel_.Score(batch_, row, tile, fragment, place, some);
     });

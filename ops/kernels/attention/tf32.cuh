@@ -34,8 +34,8 @@ class Tf32Core : public WarpCore {
       AddRun<kSteps>(accumulator, &probabilities[first], [&](u32(&to)[4], int column, int step) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const int key = 8 * (first + step) + Lane() % 4 * 2 + i % 2;
-          to[i] = Bitcast<u32>(*values.At(column + i / 2 * 8 + Lane() / 4, key));
+          const int key = 8 * (first + step) + QuadLane() * 2 + i % 2;
+          to[i] = Bitcast<u32>(*values.At(column + i / 2 * 8 + Quad(), key));
         }
       });
     }

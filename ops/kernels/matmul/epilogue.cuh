@@ -69,7 +69,7 @@ constexpr int kSegmentLength = 8;
 using Segment = Vector<f32, kSegmentLength>;
 
 DEVICE Origin SegmentOrigin(const Origin& warp, int segment) {
-  return warp.Moved(Lane() / 4 + segment % 2 * 8, Lane() % 4 * kSegmentLength + segment / 2 * 32);
+  return warp.Moved(Quad() + segment % 2 * 8, QuadLane() * kSegmentLength + segment / 2 * 32);
 }
 
 // Unless the right operand was permuted, the four threads of a row trade their pairs.

@@ -1,6 +1,7 @@
 #include "ops/kernels/matmul/gemv.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/math.h"
 #include "ops/fuse/unpacking.h"
@@ -27,6 +28,10 @@ constexpr int kMaxNormChunks = 4;   // Vectors of the row that each thread holds
 
 // From so many rows on, their own traffic counts: they are shared by wider warps and blocks.
 constexpr int kMinTallRows = 9;
+
+bool UsesTensorCores(const Job& job, DType type) {
+  return IsHalf(type) && BestCore(job, type) != Core::kScalar;
+}
 
 struct GemvTiling {
   DType type;
@@ -66,8 +71,7 @@ class GemvTiler {
         is_packed_(product.b.is_computed),
         max_warps_(job.Threads(kMaxWarps * kWarpSize) / kWarpSize) {
     const DType type = product.b.type;
-    tiling_ = {type, IsHalf(type) && BestCore(job, type) != Core::kScalar,
-               WeightVector(job, matmul_)};
+    tiling_ = {type, UsesTensorCores(job, type), WeightVector(job, matmul_)};
     all_steps_ = CeilDiv(Typical(matmul_.inner), tiling_.step());
   }
 
@@ -274,7 +278,7 @@ bool SuitsGemv(const Job& job, const Product& product) {
   if (!matmul.norm_sums.empty() || matmul.chain_stride > 0) return true;
   if (!product.b.along_inner || !IsMultiple(matmul.inner, kGemvGranularity) || SizeOf(type) == 1)
     return false;
-  const bool on_tensor_cores = IsHalf(type) && BestCore(job, type) != Core::kScalar;
+  const bool on_tensor_cores = UsesTensorCores(job, type);
   if (product.b.is_computed) {
     return matmul.rows <= kMaxGemvRows ||
            (on_tensor_cores && !matmul.is_convolution && Typical(matmul.rows) <= kMaxPackedRows);

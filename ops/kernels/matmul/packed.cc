@@ -63,8 +63,7 @@ PackedTiling Tile(const Job& job, const family::Matmul& matmul, int step) {
   Workload sizes = {Typical(matmul.batches), Typical(matmul.rows), Typical(matmul.columns),
                     Typical(matmul.inner)};
   const int64_t max_splits =
-      std::min({target.max_cluster, target.max_grid[0], int64_t{jit::kMaxCluster},
-                matmul.inner.bounds().low / step});
+      std::min({target.max_cluster, target.max_grid[0], matmul.inner.bounds().low / step});
   sizes.splits = Fastest(target, sizes, std::max<int64_t>(1, max_splits)).splits;
   sizes.rows = job.Expected(matmul.rows);
   return Fastest(target, sizes, max_splits);
