@@ -194,8 +194,8 @@ PACKED = {
 @pytest.mark.parametrize("rows", [1, 16])
 @pytest.mark.parametrize("name", sorted(PACKED.keys() - {"integer"}))
 def test_weights_are_unpacked_by_the_kernel_that_multiplies(launches, name, rows):
-    plan = launches(*PACKED[name](noise(rows, SIZE, dtype=f16)))
-    assert families(plan) in (["matmul"], ["reduce"])
+    family = "reduce" if rows == 1 and name in ("float8", "int4", "uint4") else "matmul"
+    assert families(launches(*PACKED[name](noise(rows, SIZE, dtype=f16)))) == [family]
 
 
 @pytest.mark.integration
