@@ -243,6 +243,12 @@ DEVICE f32 Canonical(f32 value) {
   return value;
 }
 
+// It never overflows, and its NaN is the canonical one.
+DEVICE f32 MultiplyAddTowardZero(f32 a, f32 b, f32 c) {
+  asm("fma.rz.f32 %0, %1, %2, %0;" : "+f"(c) : "f"(a), "f"(b));
+  return c;
+}
+
 // NaN if either operand is, and -0 is below 0.
 DEVICE f32 MaxOrNan(f32 a, f32 b) {
 #if __CUDA_ARCH__ >= 800

@@ -52,13 +52,7 @@ class Tf32Core : public WarpCore {
 
   static DEVICE Parts Split(const u32 (&words)[4]) {
     Parts parts;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const f32 value = Bitcast<f32>(words[i]);
-      const f32 high = HighPart(value);
-      parts.high[i] = Bitcast<u32>(high);
-      parts.low[i] = Bitcast<u32>(LowPart(value, high));
-    }
+    SplitIntoTf32(words, parts.high, parts.low);
     return parts;
   }
 

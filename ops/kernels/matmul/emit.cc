@@ -48,7 +48,8 @@ void AddOperands(Emitter& emitter, const Product& product, const MatmulTiling& t
   const auto source = [](const Operand& operand) {
     return WgmmaInstruction::InSharedTile(Product::IsKMajor(operand));
   };
-  const bool in_registers = product.RoundsRowsLate() && rows == Loader::kCpAsync;
+  const bool in_registers =
+      product.is_3xtf32 || (product.RoundsRowsLate() && rows == Loader::kCpAsync);
   emitter.Member(WgmmaInstruction{
       "Multiply", product.a.type, tiling.tile_columns,
       in_registers ? WgmmaInstruction::Source::kRegisters : source(product.a), source(b)}
@@ -67,7 +68,6 @@ Size AddWgmma(Emitter& emitter, const Job& job, const Product& product,
   emitter.AddSize("steps", CeilDiv(product.sizes.inner, tiling.tile_inner));
 
   emitter.Flag("kIs3xTf32", product.is_3xtf32);
-  emitter.Constant("kLowStages", tiling.low_stages);
   emitter.Constant("kSplits", tiling.splits);
   emitter.Constant("kSegmentsAhead", tiling.segments_ahead);
   emitter.Flag("kTradesRegisters", tiling.producer_registers > 0);

@@ -36,14 +36,10 @@ constexpr double kJoinCycles = 250;  // For each block on an SM, and once more.
 constexpr double kJoinedSumsPerCycle = 5;
 constexpr double kSecondWaveFactor = 1.5;  // Where clusters must wait for others to end.
 
-// One is being filled, one multiplied, and a slower warp may still be multiplying the third.
-constexpr int kLowStages = 3;
-
-// 3xTF32 is bound by shared memory, through which a line moves in a cycle: once to arrive, three
-// times to be split, and once for each product that reads it.
-constexpr double kSplitLineCycles = 4;
-constexpr double kSplitLatency = 250;           // Of a step's barrier and its first product.
-constexpr double kConsumerSplitLineCycles = 9;  // What a line adds to that, for one warpgroup.
+// A step of 3xTF32 takes its three products, and the splitting of its rows.
+constexpr double kSplitRowCycles = 4.5;
+constexpr double kSplitLatency = 550;     // The least for one block's step.
+constexpr double kSplitColumnCycles = 9;  // What a column adds to that.
 
 constexpr int kLightEpilogue = 8;  // The instructions of a bias, a residual and a ReLU.
 
@@ -106,8 +102,7 @@ class HopperTiler {
                         .tile_columns = columns,
                         .tile_inner = 128 / SizeOf(product_.a.type),
                         .blocks_per_sm = blocks_per_sm,
-                        .splits = splits,
-                        .low_stages = product_.is_3xtf32 ? kLowStages : 0};
+                        .splits = splits};
     if (!Product::IsKMajor(product_.b) && columns % 64 != 0) return std::nullopt;
     if (sizes_.splits ? splits != sizes_.splits : !MaySplit(tiling)) return std::nullopt;
     return FitRegisters(tiling) && FitShared(tiling) ? std::optional(tiling) : std::nullopt;
@@ -127,6 +122,13 @@ class HopperTiler {
     return tiling.Tiles(sizes_) * tiling.splits <= usable_sms * tiling.blocks_per_sm;
   }
 
+  // The largest tiles of 3xTF32 leave it fewer.
+  int ProducerRegisters(int consumers, int columns) const {
+    const bool is_tight = product_.is_3xtf32 && consumers * columns >= 192;
+    if (!Gathers()) return is_tight && columns > 64 ? 24 : 32;
+    return is_tight ? 56 : 40 + 16 * consumers;
+  }
+
   bool FitRegisters(MatmulTiling& tiling) const {
     const int consumers = tiling.tile_rows / 64;
     const int pairs = tiling.tile_columns / 32;
@@ -135,11 +137,13 @@ class HopperTiler {
                      8 * 8;
     const int sums = tiling.tile_columns / 2;
     const int least = sums + kWorkingRegisters + (product_.RoundsRowsLate() ? kRowRegisters : 0);
-    const int producer = Gathers() ? 40 + 16 * consumers : 32;
+    const int producer = ProducerRegisters(consumers, tiling.tile_columns);
     if (even < std::max(producer, least - 14)) return false;
 
-    // Two more sums, whose registers the epilogue then takes over.
-    const int least_in_loop = product_.is_3xtf32 ? least + 2 * sums : 0;
+    // Three sums and the rows' two parts, whose registers the epilogue then takes over. The widest
+    // tile splits its columns one word at a time.
+    const int least_in_loop =
+        product_.is_3xtf32 ? 3 * sums + 2 * kRowRegisters + (sums < 64 ? 24 : 16) : 0;
     int available = even;
     if (even < std::max(least + pairs * pair_registers_, least_in_loop) && even > producer) {
       available = std::min(248, (even * (consumers + 1) - producer) / consumers / 8 * 8);
@@ -152,11 +156,11 @@ class HopperTiler {
   }
 
   bool FitShared(MatmulTiling& tiling) const {
-    const int64_t stage_bytes = int64_t{128} * (tiling.tile_rows + tiling.tile_columns);
+    const int64_t stage_bytes =
+        int64_t{128} * (tiling.tile_rows + (product_.is_3xtf32 ? 2 : 1) * tiling.tile_columns);
     const int64_t partials =
         tiling.splits > 1 ? tiling.tile_rows / 16 * tiling.tile_columns / 16 : 1;
-    const int64_t fixed =
-        kBarrierBytes + partials * kPartialBytes + tiling.low_stages * stage_bytes;
+    const int64_t fixed = kBarrierBytes + partials * kPartialBytes;
     const int64_t room =
         std::min(target_.max_shared_bytes,
                  target_.shared_bytes_per_sm / tiling.blocks_per_sm - kReservedSharedBytes) -
@@ -183,9 +187,8 @@ class HopperTiler {
     double step = std::max({sums / kSumsPerCycle, lines * kLineCycles, producing});
     double latency = std::max(kLoadLatency / tiling.stages, Gathers() ? kGatherCycles : 0);
     if (product_.is_3xtf32) {
-      const double consumers = tiling.tile_rows / 64.0;
-      step = std::max(step, lines * kSplitLineCycles + 3 * consumers * (64 + tiling.tile_columns));
-      latency = std::max(latency, kSplitLatency + lines * kConsumerSplitLineCycles / consumers);
+      step = std::max(step, 3 * sums / kSumsPerCycle + tiling.tile_rows * kSplitRowCycles);
+      latency = std::max(latency, kSplitLatency + tiling.tile_columns * kSplitColumnCycles);
     }
     // Over many tiles it shows that one warpgroup alone cannot hide an activation's latency.
     const double pace =

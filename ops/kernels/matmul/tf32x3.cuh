@@ -11,18 +11,28 @@
 // Low parts are scaled up, so that those of tiny numbers keep their digits.
 constexpr f32 kLowScale = 2048;
 
-// The nearest tf32, except that no number becomes zero or infinite. The high products alone then
-// give every infinity and NaN that f32's would.
+// A tf32 near the value. No number becomes zero or infinite, so the high products alone give every
+// infinity and NaN that f32's would. One multiply-add raises the value by 0.35 to 0.7 of a tf32's
+// last place, and a subnormal by a whole one, before its last bits are dropped.
 DEVICE f32 HighPart(f32 value) {
   constexpr u32 kDropped = (1 << 13) - 1;
-  constexpr f32 kLeastNormal = 0x1p-126f;
-  constexpr f32 kLargestTf32 = 0x1.ffcp127f;
-  const f32 size = fabsf(value);
-  const u32 increment = size < kLeastNormal ? kDropped : size < kLargestTf32 ? kDropped / 2 + 1 : 0;
-  return Bitcast<f32>((Bitcast<u32>(Canonical(value)) + increment) & ~kDropped);
+  constexpr f32 kRaise = 1 + 0.7f / 2048;
+  const f32 least = copysignf(Bitcast<f32>(kDropped), value);
+  return Bitcast<f32>(Bitcast<u32>(MultiplyAddTowardZero(value, kRaise, least)) & ~kDropped);
 }
 
 DEVICE f32 LowPart(f32 value, f32 high) { return (value - high) * kLowScale; }
+
+// A fragment of an operand, as tensor cores take it from registers. `highs` may be `fragment`.
+DEVICE void SplitIntoTf32(const u32 (&fragment)[4], u32 (&highs)[4], u32 (&lows)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const f32 value = Bitcast<f32>(fragment[i]);
+    const f32 high = HighPart(value);
+    highs[i] = Bitcast<u32>(high);
+    lows[i] = Bitcast<u32>(LowPart(value, high));
+  }
+}
 
 // The first kThreads threads leave the high parts of `tiles` in place, and put the low ones in
 // `lows`. Both are in shared memory, in any one layout.

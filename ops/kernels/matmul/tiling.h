@@ -57,7 +57,6 @@ struct MatmulTiling {
   int part_columns = 0;
 
   // For wgmma.
-  int low_stages = 0;          // Those in which the low parts of 3xTF32 take turns.
   int producer_registers = 0;  // Of a thread, or 0 if all have as many.
   int consumer_registers = 0;
   int segments_ahead = 0;

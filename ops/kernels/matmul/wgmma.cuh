@@ -35,7 +35,6 @@ class WarpgroupMatmul {
   using A = typename Kernel::A;
   using B = typename Kernel::B;
   static constexpr int kStages = Kernel::kStages;
-  static constexpr int kLowStages = Kernel::kLowStages;  // For the low parts of 3xTF32.
   static constexpr int kSplits = Kernel::kSplits;
   static constexpr int kInner = Kernel::kTileInner;
   static constexpr int kConsumers = Kernel::kTileRows / 64;
@@ -43,10 +42,9 @@ class WarpgroupMatmul {
   static constexpr int kSegments = Kernel::kTileColumns / 16;  // Of each consumer thread.
   using Accumulator = f32[2 * kSegments][4];
 
-  struct Stage {
-    SharedTile<A, Kernel::kTileRows, kInner> a;
-    SharedTile<B, Kernel::kTileColumns, kInner> b;
-  };
+  using RowTile = SharedTile<A, Kernel::kTileRows, kInner>;
+  using ColumnTile = SharedTile<B, Kernel::kTileColumns, kInner>;
+  using RowFragments = u32[4][4];  // A warp's rows for one step, as wgmma takes them in registers.
 
   // What split-K sends: one segment of partial sums from each thread of a warp.
   using Partial = Vector<f32, 4>[2][kWarpSize];
@@ -54,9 +52,11 @@ class WarpgroupMatmul {
   static_assert(kPartials % kSplits == 0);
 
   struct Shared {
-    Stage stages[kStages + kLowStages];
+    RowTile a[kStages];
+    ColumnTile b[Kernel::kIs3xTf32 ? 2 * kStages : kStages];  // With 3xTF32's low parts last.
     Mbarrier full[kStages];
     Mbarrier empty[kStages];
+    Mbarrier split[kStages];  // For 3xTF32.
     ClusterExchange<kSplits, kWarps * kWarpSize> exchange;
     Partial inbox[kPartials];
   };
@@ -64,12 +64,10 @@ class WarpgroupMatmul {
   struct PipelineState {
     int stage = 0;
     u32 phase = 0;
-    int low_stage = kStages;
 
     DEVICE void Advance() {
       phase ^= stage == kStages - 1;
       stage = stage == kStages - 1 ? 0 : stage + 1;
-      low_stage = low_stage == kStages + kLowStages - 1 ? kStages : low_stage + 1;
     }
   };
 
@@ -84,6 +82,7 @@ class WarpgroupMatmul {
     if (Thread() < kStages) {
       shared_.full[Thread()].Initialize(kTmaLoads + (kUsesCpAsync + kUsesHooks) * kWarpgroupSize);
       shared_.empty[Thread()].Initialize(kWarps);
+      if constexpr (Kernel::kIs3xTf32) shared_.split[Thread()].Initialize(kWarps);
       if (kSplits > 1 && Thread() == 0) shared_.exchange.Initialize();
       Mbarrier::FenceInit();
     }
@@ -104,12 +103,12 @@ class WarpgroupMatmul {
   // Under PDL, weights need not wait for the previous kernel. They fill the pipeline once, and no
   // more: a prefetch of the rest into L2 holds up the copies behind it.
   template <typename Operand, typename Tile>
-  DEVICE void PrefetchWeights(Tile Stage::*tile, Index batch, Index outer) const {
+  DEVICE void PrefetchWeights(Tile* tiles, Index batch, Index outer) const {
     if constexpr (Operand::kPrefetches) {
       const int stages = Leads() ? Min<Index>(kStages, end_step_ - first_step_) : 0;
 #pragma unroll 1
       for (int stage = 0; stage < stages; ++stage) {
-        TmaLoadTile<Operand>(kernel_, shared_.stages[stage].*tile, shared_.full[stage],
+        TmaLoadTile<Operand>(kernel_, tiles[stage], shared_.full[stage],
                              {batch, outer, (first_step_ + stage) * kInner});
       }
     }
@@ -127,8 +126,8 @@ class WarpgroupMatmul {
 
   DEVICE void Produce() const {
     const Origin first = TileOrigin(kernel_, first_tile_);
-    PrefetchWeights<A>(&Stage::a, first.batch, first.row);
-    PrefetchWeights<B>(&Stage::b, first.batch, first.column);
+    PrefetchWeights<A>(shared_.a, first.batch, first.row);
+    PrefetchWeights<B>(shared_.b, first.batch, first.column);
     PdlWaitAndLaunchDependents();
 
     PipelineState state;
@@ -137,12 +136,12 @@ class WarpgroupMatmul {
       const Origin tile = TileOrigin(kernel_, number);
 #pragma unroll 1
       for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
-        Stage& stage = shared_.stages[state.stage];
         Mbarrier& full = shared_.full[state.stage];
         const bool is_prefetched = number == first_tile_ && step < first_step_ + kStages;
         shared_.empty[state.stage].Wait(state.phase ^ 1);
-        Load<B>(stage.b, full, {tile.batch, tile.column, step * kInner}, is_prefetched);
-        Load<A>(stage.a, full, {tile.batch, tile.row, step * kInner}, is_prefetched);
+        Load<B>(shared_.b[state.stage], full, {tile.batch, tile.column, step * kInner},
+                is_prefetched);
+        Load<A>(shared_.a[state.stage], full, {tile.batch, tile.row, step * kInner}, is_prefetched);
         if constexpr (kUsesCpAsync) full.ArriveAfterCpAsync();
         if constexpr (kUsesHooks) {
           FenceProxyAsync();
@@ -158,27 +157,38 @@ class WarpgroupMatmul {
 
   // The consumers.
 
-  // Starts on one step's product of a tile from `a` and a tile from `b`.
-  static DEVICE void Start(Accumulator& sums, const Stage& a, const Stage& b, int first_row,
+  // Each starts on one step's product.
+  static DEVICE void Start(Accumulator& sums, const RowTile& a, int first_row, const ColumnTile& b,
                            bool accumulates) {
 #pragma unroll
     for (int inner = 0; inner < kInner; inner += kInner / 4) {
-      Kernel::Multiply(sums, Descriptor(a.a, first_row, inner), Descriptor(b.b, 0, inner),
+      Kernel::Multiply(sums, Descriptor(a, first_row, inner), Descriptor(b, 0, inner),
                        inner > 0 || accumulates);
     }
+  }
+  static DEVICE void Start(Accumulator& sums, const RowFragments& a, const ColumnTile& b,
+                           bool accumulates) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      Kernel::Multiply(sums, a[i], Descriptor(b, 0, i * kInner / 4), i > 0 || accumulates);
+  }
+
+  static DEVICE void LoadRows(RowFragments& rows, RowTile& tile) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      tile.template LoadFragment<kLeft>(rows[i], 16 * Warp(), i * kInner / 4);
   }
 
   DEVICE void Multiply(Accumulator& accumulator, PipelineState& state) const {
     const int first_row = Warpgroup() * 64;
     Mbarrier* previous = nullptr;
-    DefineRegisters(accumulator);
 #pragma unroll 1
     for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
-      const Stage& stage = shared_.stages[state.stage];
       shared_.full[state.stage].Wait(state.phase);
       if constexpr (kUsesCpAsync) FenceProxyAsync();
       WgmmaFence();
-      Start(accumulator, stage, stage, first_row, step > first_step_);
+      Start(accumulator, shared_.a[state.stage], first_row, shared_.b[state.stage],
+            step > first_step_);
       WgmmaCommit();
       WgmmaWait<1>();
       if (step > first_step_ && Lane() == 0) previous->Arrive();
@@ -192,22 +202,14 @@ class WarpgroupMatmul {
   // cp.async cannot round to tf32, so the rows pass through registers. While a consumer loads them,
   // the others have the tensor cores.
   DEVICE void MultiplyRounded(Accumulator& accumulator, PipelineState& state) const {
-    DefineRegisters(accumulator);
 #pragma unroll 1
     for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
-      Stage& stage = shared_.stages[state.stage];
       shared_.full[state.stage].Wait(state.phase);
-      u32 rows[4][4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        stage.a.template LoadFragment<kLeft>(rows[i], 16 * Warp(), i * kInner / 4);
+      RowFragments rows;
+      LoadRows(rows, shared_.a[state.stage]);
       PinRegisters(rows);
       WgmmaFence();
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        Kernel::Multiply(accumulator, rows[i], Descriptor(stage.b, 0, i * kInner / 4),
-                         i > 0 || step > first_step_);
-      }
+      Start(accumulator, rows, shared_.b[state.stage], step > first_step_);
       WgmmaCommit();
       WgmmaWait<0>();
       if (Lane() == 0) shared_.empty[state.stage].Arrive();
@@ -215,41 +217,51 @@ class WarpgroupMatmul {
     PinRegisters(accumulator);
   }
 
-  // The next step's operands are split while the tensor cores work on this step's correction.
+  // Each consumer splits its share of the columns.
+  DEVICE void SplitColumns(const PipelineState& state) const {
+    shared_.full[state.stage].Wait(state.phase);
+    SplitIntoTf32<kWarps * kWarpSize>(shared_.b[state.stage], shared_.b[kStages + state.stage]);
+    FenceProxyAsync();
+    SyncWarp();
+    if (Lane() == 0) shared_.split[state.stage].Arrive();
+  }
+
+  // The rows are split in registers, since shared memory could not keep up with their parts too.
+  // Meanwhile the other consumers have the tensor cores. A step waits for all its products at once:
+  // after a partial wait, ptxas reuses the registers of rows that are still being multiplied.
   DEVICE void Multiply3xTf32(Accumulator& accumulator, PipelineState& state) const {
     constexpr int kSums = sizeof(Accumulator) / sizeof(f32);
-    const int first_row = Warpgroup() * 64;
-    Mbarrier* previous = nullptr;
     Accumulator corrections;
     DefineRegisters(corrections);
 #pragma unroll
     for (int i = 0; i < kSums; ++i) accumulator[i / 4][i % 4] = 0;
+    SplitColumns(state);
 #pragma unroll 1
-    for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
-      Stage& high = shared_.stages[state.stage];
-      Stage& low = shared_.stages[state.low_stage];
-      shared_.full[state.stage].Wait(state.phase);
-      SplitIntoTf32<kWarps * kWarpSize>(high, low);
-      FenceProxyAsync();
-      SyncFirstWarpgroups<kConsumers>();
+    for (Index step = first_step_; step < end_step_; ++step) {
+      const PipelineState now = state;
+      state.Advance();
+      RowFragments high, low;
+      LoadRows(high, shared_.a[now.stage]);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) SplitIntoTf32(high[i], high[i], low[i]);
+      PinRegisters(high);
+      PinRegisters(low);
+      shared_.split[now.stage].Wait(now.phase);
 
       Accumulator products;
       WgmmaFence();
-      Start(products, high, high, first_row, false);
+      Start(products, high, shared_.b[now.stage], false);
+      Start(corrections, low, shared_.b[now.stage], step > first_step_);
+      Start(corrections, high, shared_.b[kStages + now.stage], true);
       WgmmaCommit();
-      Start(corrections, low, high, first_row, step > first_step_);
-      Start(corrections, high, low, first_row, true);
-      WgmmaCommit();
-      WgmmaWait<1>();
+      if (step + 1 < end_step_) SplitColumns(state);
+      WgmmaWait<0>();
       PinRegisters(products);
-      if (step > first_step_ && Lane() == 0) previous->Arrive();
-      previous = &shared_.empty[state.stage];
+      if (Lane() == 0) shared_.empty[now.stage].Arrive();
 #pragma unroll
       for (int i = 0; i < kSums; ++i) accumulator[i / 4][i % 4] += products[i / 4][i % 4];
     }
-    WgmmaWait<0>();
     PinRegisters(corrections);
-    if (Lane() == 0) previous->Arrive();
 #pragma unroll
     for (int i = 0; i < kSums; ++i) {
       f32& sum = accumulator[i / 4][i % 4];
@@ -299,6 +311,7 @@ class WarpgroupMatmul {
     };
     PipelineState state;
     Accumulator accumulator;
+    if constexpr (!Kernel::kIs3xTf32) DefineRegisters(accumulator);
 #pragma unroll 1
     for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
       Epilogue<Kernel, kSegments, Kernel::kSegmentsAhead> epilogue(

@@ -165,6 +165,15 @@ inline f32 Canonical(f32 value) {
   return value != value ? emulator::FloatOf(0x7fffffff) : value + 0.0f;
 }
 
+// The product is exact in f64.
+inline f32 MultiplyAddTowardZero(f32 a, f32 b, f32 c) {
+  const f64 exact = f64(a) * b + c;
+  if (exact != exact) return emulator::FloatOf(0x7fffffff);
+  const f32 nearest = f32(exact);
+  return emulator::FloatOf(emulator::BitsOf(nearest) -
+                           (__builtin_fabs(nearest) > __builtin_fabs(exact)));
+}
+
 inline f32 MaxOrNan(f32 a, f32 b) {
   if (a != a || b != b) return emulator::FloatOf(0x7fffffff);
   if (a == b) return emulator::FloatOf(emulator::BitsOf(a) & emulator::BitsOf(b));
