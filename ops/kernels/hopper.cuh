@@ -11,12 +11,6 @@ DEVICE int Warpgroup() { return Shuffle(Thread() / kWarpgroupSize, 0); }
 // SyncBlock, for warpgroups that arrive from different places in the code.
 DEVICE void SyncWarpgroups() { asm volatile("barrier.sync 0;" ::: "memory"); }
 
-// SyncBlock, for the block's first kCount warpgroups alone.
-template <int kCount>
-DEVICE void SyncFirstWarpgroups() {
-  asm volatile("barrier.sync.aligned 1, %0;" ::"n"(kCount * kWarpgroupSize) : "memory");
-}
-
 // For warp specialization: a warpgroup gives registers back to its block, or waits to get more.
 template <int kCount>
 DEVICE void LowerRegisters() {
@@ -37,6 +31,14 @@ class alignas(64) TensorMap {
         "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(SharedAddress(to)),
         "l"(this), "r"(barrier.address()), "r"(x), "r"(y), "r"(z)
+        : "memory");
+  }
+
+  DEVICE void TmaLoad(void* to, Mbarrier& barrier, int w, int x, int y, int z) const {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(SharedAddress(to)),
+        "l"(this), "r"(barrier.address()), "r"(w), "r"(x), "r"(y), "r"(z)
         : "memory");
   }
 
@@ -78,7 +80,7 @@ DEVICE void PinRegisters(u32 (&fragments)[kCount][4]) {
   for (int i = 0; i < 4 * kCount; ++i) asm volatile("" : "+r"(fragments[i / 4][i % 4])::"memory");
 }
 
-// For an accumulator that the first wgmma overwrites. If its registers are still undefined by then,
+// For an accumulator that a first wgmma overwrites. If its registers are still undefined by then,
 // NVRTC before 12.9 defines them amid the asynchronous group, and so serializes it (warning C7515).
 template <int kCount>
 DEVICE void DefineRegisters(f32 (&fragments)[kCount][4]) {

@@ -84,7 +84,9 @@ void ChooseRows(const Job& job, const family::Attention& attention, AttentionTil
                            (keys > 2048 && !job.group.exprs[attention.score].reads_memory);
     tiling.tile_rows = is_large && (!has_room || is_steady) ? 128 : 64;
     tiling.warps = tiling.tile_rows / 16;
-    tiling.uses_tma = is_large;
+    // TMA starts later than cp.async, but then costs the warps nothing.
+    tiling.uses_tma =
+        keys > 128 && Typical(attention.batches) * CeilDiv(rows, 64) > job.target.sm_count;
     if (has_room && fills_gpu && tiling.tile_rows == 64) tiling.blocks_per_sm = 3;
     return;
   }
@@ -133,7 +135,10 @@ AttentionTiling TileAttention(const Job& job, const family::Attention& attention
   const bool splits =
       keys >= (is_slow ? kMinF32KeysToSplit : kMinKeysToSplit) && 4 * blocks() <= target.sm_count;
   const bool is_tall = tiling.tile_rows > 16 * tiling.warps;
-  tiling.tile_keys = tiling.tile_columns <= (is_wgmma ? 128 : 64) && !splits && !is_tall ? 128 : 64;
+  // With fewer keys, two short tiles of large heads fit on an SM.
+  const bool shares_sm = tiling.tile_rows == 64 && blocks() > target.sm_count;
+  const int max_columns = is_wgmma && !shares_sm ? 128 : 64;
+  tiling.tile_keys = tiling.tile_columns <= max_columns && !splits && !is_tall ? 128 : 64;
   if (type == DType::kF32) tiling.tile_keys = tiling.tile_columns <= 32 && !is_tall ? 64 : 32;
   const auto fit_one_tile = [&](Size known) {
     if (!known.is_open())

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
 #include "ops/kernels/access.h"
 
 namespace shapevm {
@@ -17,6 +18,11 @@ Size KnownSize(const Job& job, DType type, Size size) {
   return type == DType::kF32 && BestCore(job, type) == Core::kWgmma ? size : job.Known(size);
 }
 
+bool IsPartOfBatch(const Expr& term) {
+  return term.variables == 1U << static_cast<int>(kBatch) && !term.reads_memory &&
+         IsAtMost(0, term.range->low);
+}
+
 std::optional<Strides> FindStrides(const Job& job, const Operand& operand) {
   const ExprPool& exprs = job.group.exprs;
   const auto known = [&](Size size) { return KnownSize(job, operand.type, size); };
@@ -27,11 +33,13 @@ std::optional<Strides> FindStrides(const Job& job, const Operand& operand) {
   Strides strides{known(form.offset)};
   for (const auto& [atom, factor] : form.terms) {
     const Expr& term = exprs[atom];
-    if (term.kind != Expr::Kind::kVariable) return std::nullopt;
-    if (term.Uses(kBatch)) strides.batches = known(term.range->high + 1);
-    (term.Uses(kBatch)                   ? strides.batch
-     : term.Uses(operand.outer.variable) ? strides.outer
-                                         : strides.inner) = known(factor);
+    if (IsPartOfBatch(term) && strides.stacks.size() < Strides::kMaxStacks) {
+      strides.stacks.push_back({atom, known(term.range->high + 1), known(factor)});
+    } else if (term.kind == Expr::Kind::kVariable && !term.Uses(kBatch)) {
+      (term.Uses(operand.outer.variable) ? strides.outer : strides.inner) = known(factor);
+    } else {
+      return std::nullopt;
+    }
   }
   return strides;
 }
@@ -53,17 +61,17 @@ std::optional<TensorMap> FindTensorMap(const Operand& operand, const TileLayout&
                 .element = IsHalf(operand.type) ? Recipe::Element::kHalf : wide};
   const Size pitch = strides.outer * size;
   if (layout.permuted) {
-    if (!IsMultiple(operand.outer.size, 32) || strides.batches > 1) return std::nullopt;
+    if (!IsMultiple(operand.outer.size, 32) || !strides.stacks.empty()) return std::nullopt;
     map.axes = {{operand.inner.size, strides.inner * size, line},
                 {2, pitch, 2},
                 {4, 8 * pitch, 4},
                 {4, 2 * pitch, 4},
                 {operand.outer.size / 32, 32 * pitch, layout.tma_box_lines / 32}};
   } else {
-    map.axes = {{operand.inner.size, strides.inner * size, line},
-                {operand.outer.size, pitch},
-                {strides.batches,
-                 strides.batches > 1 ? strides.batch * size : Size(Recipe::kGranularity), 1}};
+    map.axes = {{operand.inner.size, strides.inner * size, line}, {operand.outer.size, pitch}};
+    for (const Strides::Stack& stack : strides.stacks)
+      map.axes.push_back({stack.size, stack.stride * size, 1});
+    if (strides.stacks.empty()) map.axes.push_back({1, Recipe::kGranularity, 1});
     if (!layout.k_major) std::swap(map.axes[0], map.axes[1]);
     map.axes[0].tile = line;
     map.axes[1].tile = layout.tma_box_lines;
@@ -92,7 +100,14 @@ bool AddTma(Emitter& emitter, Traits& traits, const Operand& operand, const Tile
   emitter.AddGetter("const TensorMap&", "MapOf", operand.name,
                     emitter.NameTensorMap(number, *std::move(map)));
   traits.Flag("kPrefetches", slot.constant);
-  traits.Flag("kHasBatches", strides->batches > 1);
+  traits.Constant("kStacks", std::ssize(strides->stacks));
+  if (strides->stacks.empty()) return true;
+  Hook hook = {"SplitBatch", {kBatch}, {{operand.name}}};
+  for (const Strides::Stack& stack : strides->stacks) {
+    hook.parameters.push_back(HookParameter::Output(
+        "Index", absl::StrCat("part", hook.parameters.size()), stack.coordinate));
+  }
+  emitter.AddHook(hook);
   return true;
 }
 

@@ -27,9 +27,15 @@ struct Operand {
 
   // In elements.
   struct Strides {
+    struct Stack {
+      ExprId coordinate;  // A part of the batch, such as its sentence or its head.
+      Size size;
+      Size stride;
+    };
+    static constexpr size_t kMaxStacks = 2;
+
     Size offset;
-    Size batches = 1;
-    Size batch = 0;
+    std::vector<Stack> stacks;
     Size outer = 0;
     Size inner = 0;
   };
@@ -50,7 +56,7 @@ struct Operand {
   bool along_inner;  // Which way its hook's vectors run.
   int vector;
 
-  std::optional<Strides> strides;  // If it is a load from a plain stack of matrices.
+  std::optional<Strides> strides;  // If it is a load from plain stacks of matrices.
   bool is_computed;                // Rather than only loaded, or padded.
 };
 

@@ -15,11 +15,20 @@ DEVICE void TmaLoadTile(const Kernel& kernel, Tile& tile, Mbarrier& full,
   if constexpr (Operand::kPermuted) {
     map.TmaLoad(&tile, full, inner, 0, 0, 0, outer / 32);
   } else {
+    Index parts[2] = {};  // Of the batch.
+    if constexpr (Operand::kStacks == 1) kernel.SplitBatch(origin.batch, Operand{}, parts[0]);
+    if constexpr (Operand::kStacks == 2)
+      kernel.SplitBatch(origin.batch, Operand{}, parts[0], parts[1]);
+    const int line = Tile::kKMajor ? outer : inner;
 #pragma unroll
     for (int box = 0; box < Tile::kBoxes; ++box) {
-      map.TmaLoad(reinterpret_cast<u8*>(&tile) + box * Tile::kBoxBytes, full,
-                  (Tile::kKMajor ? inner : outer) + box * Tile::kLineSize,
-                  Tile::kKMajor ? outer : inner, Operand::kHasBatches ? origin.batch : 0);
+      u8* to = reinterpret_cast<u8*>(&tile) + box * Tile::kBoxBytes;
+      const int place = (Tile::kKMajor ? inner : outer) + box * Tile::kLineSize;
+      if constexpr (Operand::kStacks == 2) {
+        map.TmaLoad(to, full, place, line, parts[0], parts[1]);
+      } else {
+        map.TmaLoad(to, full, place, line, parts[0]);
+      }
     }
   }
 }
