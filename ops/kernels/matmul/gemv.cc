@@ -19,6 +19,7 @@ constexpr int kMaxTensorRows = 64;
 
 constexpr int kMaxWarps = 16;
 constexpr int kMinInnerWarps = 8;
+constexpr int kMinLongInner = 4096;
 constexpr int kWarpsPerSm = 32;  // With fewer, loads do not fill the bandwidth.
 constexpr int kMaxStageBytes = 34 << 10;
 constexpr int kMaxStageBytesOfThread = 272;
@@ -132,20 +133,32 @@ class GemvTiler {
                std::min(kMaxStageBytes, kMaxStageBytesOfThread * tiling_.threads());
   }
 
-  // As many warps as keep memory busy. Steps of packed weights take so many registers that more
-  // than two would leave an SM with few blocks.
+  // The fewest warps that share a tile's inner axis, and the most steps that each has under way.
+  // Steps take registers, and so leave an SM with fewer blocks.
+  std::pair<int64_t, int> Depth() const {
+    const int64_t sms = job_.target.sm_count;
+    if (!is_packed_) {
+      const bool is_large = Typical(matmul_.inner) >= kMinLongInner && 2 * Tiles() > 3 * sms;
+      return is_large ? std::pair(kMaxWarps, 2) : std::pair(kMinInnerWarps, 8);
+    }
+    if (tiling_.on_tensor_cores && Tiles() <= sms) return {kMinInnerWarps, 4};
+    // A chosen expert's weights cannot load early, so many blocks must hide their latency.
+    if (!HasConstantWeights(job_, matmul_)) return {kMinInnerWarps, 1};
+    const bool fits_one_wave = Tiles() * kMinInnerWarps / 2 <= kWarpsPerSm * sms;
+    return {fits_one_wave ? kMinInnerWarps / 2 : kMinInnerWarps, 2};
+  }
+
+  // As many warps as keep memory busy.
   void SpreadShort() {
     const int64_t sms = job_.target.sm_count;
     tiling_.column_warps = std::min({2, max_warps_, PowerOfTwoBelow(Tiles() / (8 * sms))});
-    int64_t least = kMinInnerWarps;
+    auto [least, steps] = Depth();
     if (!matmul_.norm_sums.empty()) {
       least = std::max(least,
                        CeilDiv(Typical(matmul_.inner), int64_t{tiling_.row_vector()} * kWarpSize *
                                                            kMaxNormChunks * tiling_.column_warps));
     }
     const int64_t wanted = std::max(least, CeilDiv(kWarpsPerSm * sms, Tiles()));
-    const bool has_sm_to_itself = tiling_.on_tensor_cores && Tiles() <= sms;
-    const int steps = !is_packed_ ? 8 : has_sm_to_itself ? 4 : 2;
     ShareSteps(std::min<int64_t>(wanted, max_warps_ / tiling_.column_warps), steps);
   }
 
