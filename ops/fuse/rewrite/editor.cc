@@ -63,12 +63,13 @@ NodeId Editor::Add(Node node) {
 std::optional<int64_t> Editor::AsColumns(NodeId id, Size count, int64_t step) const {
   const auto* slice = id == kOutput ? nullptr : node(id).As<primitive::Restride>();
   if (slice == nullptr) return std::nullopt;
-  const Layout all = Layout::Contiguous(node(Operand(id)).shape);
-  Shape shape = all.shape;
-  if (shape.empty()) return std::nullopt;
-  shape.back() = count;
-  if (!Same(shape, node(id).shape)) return std::nullopt;
-  const Layout view = slice->Apply(all, shape);
+  const Node& source = node(Operand(id));
+  Shape shape = node(id).shape;
+  if (shape.empty() || source.shape.empty() || !Same(shape.back(), count)) return std::nullopt;
+  const Layout view = slice->Apply(Layout::Contiguous(source.shape), shape);
+  shape.back() = source.shape.back();
+  if (!Same(ElementCount(shape), source.count())) return std::nullopt;
+  const Layout all = Layout::Contiguous(shape);
   for (size_t axis = 0; axis + 1 < shape.size(); ++axis) {
     if (!Same(shape[axis], 1) && !Same(view.strides[axis], all.strides[axis])) return std::nullopt;
   }
@@ -108,10 +109,11 @@ NodeId Editor::Transpose(NodeId x, const Dims& order) {
   return Spread(x, shape, order);
 }
 
-NodeId Editor::Slice(NodeId x, int axis, int64_t start, int64_t size) {
+NodeId Editor::Slice(NodeId x, int axis, int64_t start, int64_t size, int64_t step) {
   Shape shape = node(x).shape;
   primitive::Restride restride{Dims(shape.size(), 0), AllAxes(shape.size()), Dims(shape.size(), 1)};
   restride.starts[axis] = start;
+  restride.steps[axis] = step;
   shape[axis] = size;
   return Add({std::move(restride), node(x).dtype, shape, {x}});
 }

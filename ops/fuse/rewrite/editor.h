@@ -37,8 +37,8 @@ class Editor {
   // The one value of a float literal, seen through views.
   std::optional<double> AsUniform(NodeId id) const;
 
-  // Where the node starts, if it is `count` of its operand's columns, `step` apart, and all of the
-  // other axes.
+  // Where the node starts, if it is `count` of its operand's columns, `step` apart, and all of its
+  // rows in order, in any shape.
   std::optional<int64_t> AsColumns(NodeId id, Size count, int64_t step) const;
 
   // These give the same node for the same request, and add none that would change nothing.
@@ -48,7 +48,7 @@ class Editor {
   NodeId Scalar(float value, const Shape& shape);
   NodeId Reshape(NodeId x, const Shape& shape);
   NodeId Transpose(NodeId x, const Dims& order);
-  NodeId Slice(NodeId x, int axis, int64_t start, int64_t size);
+  NodeId Slice(NodeId x, int axis, int64_t start, int64_t size, int64_t step = 1);
 
   // Axis i of the result runs along axes[i] of x, or repeats x where that is -1.
   NodeId Spread(NodeId x, const Shape& shape, const Dims& axes);

@@ -1,63 +1,32 @@
 // Splits the projection of a gated MLP whose two halves are stored as one matrix of weights.
 #include <algorithm>
 
+#include "ops/fuse/rewrite/column_path.h"
 #include "ops/fuse/rewrite/rewrite.h"
 
 namespace shapevm {
 namespace {
 
-// From the product to its halves: a reshape, a bias, and the casts around that.
-constexpr int kMaxSteps = 6;
+// The product for `count` of its columns, from `start` on.
+NodeId PartOf(Editor& editor, Node product, int64_t start, int64_t count) {
+  const int axis = product.Is<primitive::Linear>() ? 0 : 1;
+  for (NodeId& table : absl::MakeSpan(product.operands).subspan(1))
+    table = editor.Slice(table, axis, start, count);
+  product.shape[1] = count;
+  return editor.Add(std::move(product));
+}
 
-class HalfSplitter {
- public:
-  HalfSplitter(Editor& editor, NodeId product) : editor_(editor), path_({product}) {}
-
-  void Run() {
-    absl::Span<const NodeId> users = editor_.Users(path_.back());
-    for (; users.size() == 1 && path_.size() <= kMaxSteps; users = editor_.Users(path_.back())) {
-      if (!KeepsColumns(users[0])) return;
-      path_.push_back(users[0]);
-    }
-    if (users.size() != 2) return;
-    const std::optional<int64_t> first = editor_.AsColumns(users[0], Half(), 1);
-    const std::optional<int64_t> second = editor_.AsColumns(users[1], Half(), 1);
-    if (!first || !second || std::min(*first, *second) != 0 || *first + *second != Half()) return;
-    editor_.Replace(users[0], Rebuild(*first));
-    editor_.Replace(users[1], Rebuild(*second));
-  }
-
- private:
-  int64_t Half() const { return editor_[path_[0]].shape[1] / 2; }
-
-  bool KeepsColumns(NodeId id) const {
-    if (id == Editor::kOutput || editor_.IsReplaced(id)) return false;
-    const Node& node = editor_[id];
-    return node.Is<primitive::Elementwise, primitive::Reshape>() && !node.shape.empty() &&
-           Same(node.shape.back(), editor_[path_[0]].shape[1]);
-  }
-
-  // The path, for half of the columns from `start` on.
-  NodeId Rebuild(int64_t start) {
-    NodeId result = 0;
-    for (size_t step = 0; step < path_.size(); ++step) {
-      Node node = editor_[path_[step]];
-      const int axis = node.Is<primitive::Linear>() ? 0 : static_cast<int>(node.shape.size()) - 1;
-      for (size_t i = step == 0 ? 1 : 0; i < node.operands.size(); ++i) {
-        NodeId& operand = node.operands[i];
-        operand = step > 0 && operand == path_[step - 1]
-                      ? result
-                      : editor_.Slice(operand, axis, start, Half());
-      }
-      node.shape.back() = Half();
-      result = editor_.Add(std::move(node));
-    }
-    return result;
-  }
-
-  Editor& editor_;
-  std::vector<NodeId> path_;
-};
+void SplitHalves(Editor& editor, NodeId product) {
+  const ColumnPath path(editor, product);
+  const absl::Span<const NodeId> halves = path.branches();
+  if (halves.size() != 2) return;
+  const int64_t half = editor[product].shape[1] / 2;
+  const std::optional<int64_t> first = editor.AsColumns(halves[0], half, 1);
+  const std::optional<int64_t> second = editor.AsColumns(halves[1], half, 1);
+  if (!first || !second || std::min(*first, *second) != 0 || *first + *second != half) return;
+  for (const auto& [slice, start] : {std::pair(halves[0], *first), std::pair(halves[1], *second)})
+    path.Reroute(slice, PartOf(editor, editor[product], start, half), start, 1);
+}
 
 }  // namespace
 
@@ -66,7 +35,7 @@ void SplitGatedProjections(Editor& editor, const Boundary& boundary) {
     const Node& node = editor[id];
     if ((node.Is<primitive::Matmul, primitive::Linear>()) && IsProjection(editor, boundary, id) &&
         IsMultiple(node.shape[1], 2)) {
-      HalfSplitter(editor, id).Run();
+      SplitHalves(editor, id);
     }
   }
 }

@@ -1,39 +1,31 @@
-// Keeps the gates of a recurrent cell in the epilogue of the matmul that computes them.
+// Keeps gates whose columns take turns in the epilogue of the matmul that computes them.
 #include <algorithm>
 
+#include "ops/fuse/rewrite/column_path.h"
 #include "ops/fuse/rewrite/rewrite.h"
 
 namespace shapevm {
-namespace {
-
-constexpr int kGates = 4;
-
-}  // namespace
 
 void DeinterleaveGates(Editor& editor) {
   for (NodeId id = 0; id < editor.original_count(); ++id) {
     const Node& matmul = editor[id];
     if (!matmul.Is<primitive::Matmul>() || editor.IsReplaced(id)) continue;
+    const ColumnPath path(editor, id);
+    const int64_t gates = std::ssize(path.branches());
     const Size columns = matmul.shape.back();
-    absl::Span<const NodeId> users = editor.Users(id);
-    if (users.size() == 1 && users[0] != Editor::kOutput) {
-      const Node& user = editor[users[0]];
-      if (user.Is<primitive::Reshape>() && !user.shape.empty() && Same(user.shape.back(), columns))
-        users = editor.Users(users[0]);
-    }
-    if (users.size() != kGates || columns.is_open() || columns % kGates != 0) continue;
-    const auto as_gate = [&](NodeId user) {
-      return editor.AsColumns(user, columns / kGates, kGates);
+    if ((gates != 2 && gates != 4) || columns.is_open() || columns % gates != 0) continue;
+    const auto as_gate = [&](NodeId branch) {
+      return editor.AsColumns(branch, columns / gates, gates);
     };
-    if (!std::ranges::all_of(users, [&](NodeId user) { return as_gate(user).has_value(); }))
+    if (!std::ranges::all_of(path.branches(), [&](NodeId x) { return as_gate(x).has_value(); }))
       continue;
 
     Shape shape = matmul.shape;
-    shape.back() = columns / kGates;
-    for (const NodeId user : users) {
-      const primitive::Deinterleave gate{static_cast<int>(as_gate(user).value_or(0))};
-      editor.Replace(
-          user, editor.Reshape(editor.Add({gate, matmul.dtype, shape, {id}}), editor[user].shape));
+    shape.back() = columns / gates;
+    for (const NodeId branch : path.branches()) {
+      const int first = static_cast<int>(as_gate(branch).value_or(0));
+      const NodeId gate = editor.Add({primitive::Deinterleave{first}, matmul.dtype, shape, {id}});
+      path.Reroute(branch, gate, first, gates);
     }
   }
 }

@@ -1,36 +1,45 @@
 #include "ops/fuse/rewrite/rewrite.h"
 
-namespace shapevm {
+#include <initializer_list>
 
-std::optional<Region> RewriteBeforeExpanding(const Region& region, const Boundary& boundary) {
-  Editor first(region);
-  SplitGatedProjections(first, boundary);
-  std::optional<Region> split = std::move(first).Finish();
-  Editor second(split ? *split : region);
-  MergePackedSiblings(second, boundary);
-  std::optional<Region> merged = std::move(second).Finish();
-  return merged ? std::move(merged) : std::move(split);
+#include "absl/functional/function_ref.h"
+
+namespace shapevm {
+namespace {
+
+// Each round sees what those before it made. Passes share a round where they can, since each round
+// that changes anything copies the region.
+std::optional<Region> InRounds(const Region& region,
+                               std::initializer_list<absl::FunctionRef<void(Editor&)>> rounds) {
+  std::optional<Region> latest;
+  for (const auto round : rounds) {
+    Editor editor(latest ? *latest : region);
+    round(editor);
+    if (std::optional<Region> next = std::move(editor).Finish()) latest = std::move(next);
+  }
+  return latest;
 }
 
-// Passes share an editor where none needs to see what another made, since each Finish is a copy.
+}  // namespace
+
+std::optional<Region> RewriteBeforeExpanding(const Region& region, const Boundary& boundary) {
+  return InRounds(region, {[&](Editor& editor) { SplitGatedProjections(editor, boundary); },
+                           [&](Editor& editor) { MergePackedSiblings(editor, boundary); }});
+}
+
 std::optional<Region> RewriteBeforeFolding(const Region& region, const Boundary& boundary,
                                            const RewriteOptions& options) {
-  const auto finish = [&](Editor& editor) {
+  const auto settle_products = [&](Editor& editor) {
+    FuseAttention(editor, options);
+    UnwidenMatmuls(editor);
+    if (options.precision == Precision::kF16) RoundMatmulsToHalf(editor);
+  };
+  const auto join = [&](Editor& editor) {
     MergeSiblings(editor, boundary);
     DeinterleaveGates(editor);
     SinkScatters(editor);
-    return std::move(editor).Finish();
   };
-  Editor editor(region);
-  FuseAttention(editor, options);
-  UnwidenMatmuls(editor);
-  if (options.precision != Precision::kF16) return finish(editor);
-
-  RoundMatmulsToHalf(editor);
-  std::optional<Region> rounded = std::move(editor).Finish();
-  Editor second(rounded ? *rounded : region);
-  std::optional<Region> result = finish(second);
-  return result ? std::move(result) : std::move(rounded);
+  return InRounds(region, {settle_products, join});
 }
 
 std::optional<Region> RewriteAfterFolding(const Region& region, const Boundary& boundary) {

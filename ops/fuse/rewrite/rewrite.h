@@ -62,8 +62,8 @@ void MergeSiblings(Editor& editor, const Boundary& boundary);
 // The same for packed weights, which can be joined only until they are expanded.
 void MergePackedSiblings(Editor& editor, const Boundary& boundary);
 
-// Makes Deinterleaves of the four slices that take turns at a matmul's columns, as an LSTM's gates
-// do. A step of the cell is then one launch.
+// Makes Deinterleaves of the slices that take turns at a matmul's columns: the four of an LSTM's
+// gates, or the two of an expert's SwiGLU. The gating then needs no launch.
 void DeinterleaveGates(Editor& editor);
 
 // Moves a scatter beneath the transposes around it, so that it can update its operand in place.

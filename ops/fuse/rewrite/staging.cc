@@ -14,6 +14,12 @@ constexpr int64_t kMaxUnpackingRows = 256;
 constexpr int64_t kMinStagedWeights = 1 << 21;
 constexpr int64_t kMaxStagedWeights = 1 << 28;
 
+// Kernels that stream packed halves start slowly. So small weights do better if they are unpacked
+// into L2, which runs beside the launch before. Each row pays for some of them.
+constexpr int64_t kMinCachedWeights = 1 << 18;
+constexpr int64_t kMaxCachedWeights = 1 << 23;
+constexpr int64_t kCachedWeightsOfRow = 1 << 16;
+
 // Whether strides cannot say where the elements of this view lie.
 bool IsScattered(const Editor& editor, const std::vector<Layout>& layouts, NodeId id) {
   for (; IsView(editor[id]); id = editor.Operand(id)) {
@@ -88,8 +94,7 @@ void StageUnpackedWeights(Editor& editor, const Region& region, const Boundary& 
     NodeId& weights = node.operands[1];
     const int64_t count = Typical(editor[weights].count());
     const int64_t rows = Typical(node.shape[0]);
-    if (rows <= kMaxUnpackingRows || count < kMinStagedWeights || count > kMaxStagedWeights)
-      continue;
+    if (rows <= kMaxGemvRows || count < kMinCachedWeights || count > kMaxStagedWeights) continue;
     if (unpacks.empty()) {
       unpacks = FindUnpacking(region, boundary);
       layouts = ChooseLayouts(region, boundary);
@@ -97,7 +102,9 @@ void StageUnpackedWeights(Editor& editor, const Region& region, const Boundary& 
     const bool streams = rows <= kMaxPackedRows && IsHalf(editor[weights].dtype) &&
                          !node.As<primitive::Matmul>()->is_convolution &&
                          Same(layouts[weights].strides[0], 1);
-    if (!unpacks[weights] || streams) continue;
+    const bool pays = streams ? count <= std::min(rows * kCachedWeightsOfRow, kMaxCachedWeights)
+                              : rows > kMaxUnpackingRows && count >= kMinStagedWeights;
+    if (!unpacks[weights] || !pays) continue;
     weights = editor.CopyAlong(weights, 0);
     editor.Replace(id, editor.Add(std::move(node)));
   }

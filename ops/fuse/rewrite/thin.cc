@@ -129,15 +129,11 @@ NodeId AsRowProgram(Editor& editor, const Node& matmul) {
 // A Deinterleave as a matmul of its own, by its own columns of the weights.
 Node DeinterleaveAsMatmul(Editor& editor, const Node& deinterleave) {
   Node matmul = editor[deinterleave.operands[0]];
-  const Node& weights = editor[matmul.operands[1]];
-  const size_t rank = weights.shape.size();
-  primitive::Restride columns{Shape(rank, 0), AllAxes(rank), Dims(rank, 1)};
-  columns.starts.back() = deinterleave.As<primitive::Deinterleave>()->first;
-  columns.steps.back() = matmul.shape.back() / deinterleave.shape.back();
-  Shape shape = weights.shape;
-  shape.back() = deinterleave.shape.back();
+  const int64_t columns = deinterleave.shape.back();
+  matmul.operands[1] = editor.Slice(matmul.operands[1], static_cast<int>(matmul.shape.size()) - 1,
+                                    deinterleave.As<primitive::Deinterleave>()->first, columns,
+                                    matmul.shape.back() / columns);
   matmul.shape = deinterleave.shape;
-  matmul.operands[1] = editor.Add({std::move(columns), weights.dtype, shape, {matmul.operands[1]}});
   return matmul;
 }
 

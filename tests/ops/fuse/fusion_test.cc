@@ -85,6 +85,20 @@ TEST(Fusion, ChosenExpertsAreReadWhereTheyLie) {
   });
 }
 
+TEST(Fusion, GatesThatTakeTurnsStayInTheEpilogue) {
+  constexpr char kGate[] =
+      "; g = slice(p, [0], [768], [-1], [2]); u = slice(p, [1], [768], [-1], [2]); g = swish(g); "
+      "y = mul(g, u)";
+  ExpectLaunches({
+      {{"x: f16[1,1,2048], e: i64[1,8], w: u8[128,768,1024], ws: f16[128,768,64], wb: f16[128,768]",
+        StrCat("p = expert_matmul(x, e, w, ws, _, wb, block=32)", kGate)},
+       "matmul_gemv"},
+      {{"x: f16[2,64,256], w: f16[256,768], wb: f16[768]",
+        StrCat("p = matmul(x, w); p = add(p, wb)", kGate)},
+       "matmul"},
+  });
+}
+
 TEST(Fusion, QuantizedWeightsAreUnpackedInsideTheirMatmulUnlessItHasManyRows) {
   const auto packed = [](absl::string_view type, int rows, int columns) -> Snippet {
     return {StrCat("x: ", type, "[", rows, ",4096], w: u8[", columns, ",2048], ws: ", type, "[",
@@ -98,6 +112,8 @@ TEST(Fusion, QuantizedWeightsAreUnpackedInsideTheirMatmulUnlessItHasManyRows) {
       {packed("f16", 16, 1024), "matmul_gemv"},
       {packed("f16", 1, 32), "reduce"},
       {packed("f16", 16, 14336), "map matmul_packed"},
+      {packed("f16", 32, 512), "map matmul"},
+      {packed("f16", 32, 1024), "map matmul_packed"},
       {packed("f16", 2048, 14336), "map matmul_packed"},
       {packed("f16", 4096, 14336), "map matmul"},
       {packed("f32", 256, 14336), "matmul"},

@@ -105,6 +105,11 @@ void AddMatmuls(Table& table) {
   table.Add("Matmul_batches", "f32", batches);
   table.Add("Matmul_shared_batches", "f16", shared);
   table.Add("Matmul_shared_batches", "f32", shared, kTf32 | kGpu);
+  const Snippet heads = {
+      "x: T[3,70,5,72], w: T[3,72,5,136]",
+      "x = transpose(x, [0,2,1,3]); w = transpose(w, [0,2,1,3]); y = matmul(x, w)"};
+  table.Add("Matmul_heads", "f16", heads, kGpu);
+  table.Add("Matmul_heads", "f32", heads, kTf32 | kGpu);
   table.Add("Matmul_dequantized", "f16",
             {"x: T[40,72], w: i8[72,48], ws: T[48]",
              "w = cast(w, to=T); w = mul(w, ws); y = matmul(x, w)"},
@@ -145,15 +150,16 @@ void AddPacked(Table& table) {
     table.Add("Packed_large", type, Packed(512, 1024, 1024, 4, 128, kResidual), kLarge);
   }
   table.Add("Packed_unpacked_once", "f32", Packed(300, 1032, 2048, 4, 32, kResidual), kLarge);
-  table.Add("Packed_tall_split", "f16", Packed(29, 136, 2048, 4, 32, kResidual),
+  table.Add("Packed_tall_split", "f16", Packed(29, 120, 2048, 4, 32, kResidual),
             kSmall | kLowLimits);
   table.Add("Packed_tall_uneven_splits", "f16", Packed(16, 128, 3072, 4, 32), kLarge);
   table.Add("Packed_tall_odd", "bf16", Packed(83, 131, 680, 8, 8), kSmall);
   table.Add("Packed_gemv_in_turns", "f16", Packed(7, 72, 5120, 4, 64), kSmall);
-  table.Add("Packed_hopper", "f16", Packed(300, 1032, 2048, 4, 32, kResidual), kLarge);
-  table.Add("Packed_hopper_split", "bf16", Packed(45, 267, 4096, 4, 128, kResidual), kLarge);
-  table.Add("Packed_hopper_short_steps", "f16", Packed(130, 520, 576, 8, 32), kLarge);
-  table.Add("Packed_hopper_wide", "f16", Packed(500, 8192, 256, 4, 32), kLarge);
+  table.Add("Packed_unpacked_once", "f16", Packed(19, 520, 512, 4, 32, kResidual), kSmall);
+  table.Add("Packed_hopper", "f16", Packed(300, 264, 896, 4, 32, kResidual), kLarge);
+  table.Add("Packed_hopper_split", "bf16", Packed(45, 59, 4096, 4, 128, kResidual), kLarge);
+  table.Add("Packed_hopper_short_steps", "f16", Packed(130, 392, 576, 8, 32), kLarge);
+  table.Add("Packed_hopper_wide", "f16", Packed(200, 16800, 512, 4, 32), kLarge);
   table.Add("Packed_by_rows", "f16",
             {"x: T[5,272], w: i8[272,264], ws: T[264]",
              "w = cast(w, to=T); w = mul(w, ws); y = matmul(x, w)"},
@@ -205,6 +211,18 @@ void AddExperts(Table& table) {
   table.Add("Experts_of_few_tokens", "f32", experts(3, 67, 45, /*packed=*/false), kSmall);
   table.Add("Experts_gemv", "f16", experts(11, 136, 96, /*packed=*/true), kSmall);
   table.Add("Experts_tiles", "bf16", experts(70, 40, 72, /*packed=*/false), kSmall);
+
+  // Gates whose columns take turns, as in ONNX Runtime's SwiGLU.
+  const auto gated = [](Snippet product) {
+    absl::StrAppend(&product.statements, "; g = slice(y, [0], [9999], [-1], [2]); ",
+                    "u = slice(y, [1], [9999], [-1], [2]); g = relu(g); y = mul(g, u)");
+    return product;
+  };
+  table.Add("Experts_gated", "f16", gated(experts(1, 72, 96, /*packed=*/true)), kSmall);
+  table.Add("Experts_gated_gemv", "f16", gated(experts(2, 520, 128, /*packed=*/true)), kSmall);
+  table.Add("Experts_gated_plain", "f32", gated(experts(3, 66, 45, /*packed=*/false)), kSmall);
+  table.Add("Gated_in_turns", "f16",
+            gated({"x: T[2,35,40], w: T[40,74], wb: T[74]", "y = matmul(x, w); y = add(y, wb)"}));
   for (const int tokens : {1, 9, 300}) {
     for (const std::string type : {"f16", "f32"}) {
       table.Add(StrCat("Experts_large_", tokens), type, experts(tokens, 1040, 1024, false), kLarge);
@@ -567,6 +585,11 @@ void AddAttention(Table& table) {
             {"x: T[2,37,288]",
              "q, k, v = split(x, axis=2);"
              "y = attention(q, k, v, query_heads=3, key_heads=3)"},
+            kLarge);
+  table.Add("Attention_large_packed_heads", "f16",
+            {"x: T[4,260,960]",
+             "q, k, v = split(x, [480,240,240], axis=2);"
+             "y = attention(q, k, v, query_heads=12, key_heads=6)"},
             kLarge);
 
   constexpr char kScaleFirst[] = "q = mul(q, T 0.5); k = mul(k, T 0.25)";
