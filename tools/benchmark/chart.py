@@ -3,63 +3,58 @@
 
 import argparse
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
-from model_table import Row, best_us
+from model_table import Row, best_us, speedup
 
 # Mid tones, which stand out from white and from black: an image cannot know its page's theme.
-INK = "#7a828c"
-SERIES = [
-    ("ShapeVM", "#2f81f7", ["shapevm"]),
-    ("torch.compile", "#d18616", ["compile", "autotune"]),
-    ("PyTorch eager", "#9aa3ad", ["eager"]),
-]
-WIDTH, LEFT, LONGEST, TOP = 720, 200, 450, 76  # In pixels, as are the next.
-BAR, PITCH, GAP = 10, 13, 12
+INK, BLUE = "#7a828c", "#2f81f7"
+TIMES = {"ShapeVM": ["shapevm"], "Compiled": ["compile", "autotune"], "Eager": ["eager"]}
+WIDTH, LEFT, LONGEST, COLUMN, TOP = 780, 200, 340, 62, 68  # In pixels, as are the next.
+BAR, PITCH = 11, 16
+AT_END = 'text-anchor="end"'
 
 
 def text(x: float, y: float, words: str, attributes: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" {attributes}>{escape(words)}</text>'
 
 
-def bar(x: float, y: float, width: float, color: str) -> str:
-    return f'<rect x="{x}" y="{y}" width="{width:.1f}" height="{BAR}" rx="2" fill="{color}"/>'
+def cells(y: int, words: Sequence[str]) -> Iterator[str]:
+    for number, each in enumerate(reversed(words)):
+        yield text(WIDTH - 8 - COLUMN * number, y, each, AT_END)
 
 
-def group(row: Row, top: int) -> Iterator[str]:
-    """One model's bars, to the scale of its slowest."""
-    times = [(color, time) for _, color, keys in SERIES if (time := best_us(row, *keys))]
-    slowest = max(time for _, time in times)
-    yield text(LEFT - 10, top + len(times) * PITCH / 2 + 3, row["title"], 'text-anchor="end"')
-    for number, (color, time) in enumerate(times):
-        y, width = top + number * PITCH, LONGEST * time / slowest
-        yield bar(LEFT, y, width, color)
-        yield text(LEFT + width + 5, y + BAR - 1, f"{time / 1000:.2f} ms", 'font-size="11"')
+def line(row: Row, ratio: float, unit: float, y: int) -> Iterator[str]:
+    """One model's title, bar and times. A bar of length `unit` is as fast as torch.compile."""
+    yield text(LEFT - 10, y + BAR - 1, row["title"], AT_END)
+    yield f'<rect x="{LEFT}" y="{y}" width="{ratio * unit:.1f}" height="{BAR}" fill="{BLUE}"/>'
+    yield text(LEFT + max(1, ratio) * unit + 5, y + BAR - 1, f"{ratio:.2f}")
+    times = [best_us(row, *keys) for keys in TIMES.values()]
+    yield from cells(y + BAR - 1, [f"{time / 1000:.2f}" if time else "-" for time in times])
 
 
 def draw(results: dict[str, Any]) -> str:
     rows = results["rows"].values()
-    if bad := [row["title"] for row in rows if not (row.get("right") and best_us(row, "shapevm"))]:
-        raise ValueError(f"no right and timed result for {'; '.join(bad)}: measure again")
-    title = "Latency of one call, in f16 unless stated: shorter is better"
+    if bad := [row["title"] for row in rows if not (row.get("right") and speedup([row]))]:
+        raise ValueError(f"no right result beside torch.compile's for {'; '.join(bad)}")
+    bars = sorted(((speedup([row]) or 0, row) for row in rows), key=lambda bar: -bar[0])
+    unit = LONGEST / max(1, bars[0][0])
+    bottom = TOP + len(bars) * PITCH
+
+    title = f"Times as fast as torch.compile: {speedup(rows):.2f} as a geometric mean"
     device = results["device"].removesuffix(")").split(" (", 1)[-1]
-    note = (
-        f"{device}. PyTorch {results['pytorch']} replays CUDA graphs. Each model has its own scale."
-    )
+    note = f"{device}. PyTorch {results['pytorch']} replays CUDA graphs. Float16 unless stated."
     parts = [text(8, 18, title, 'font-size="15" font-weight="600"'), text(8, 36, note)]
-    legend = [each for each in SERIES if any(best_us(row, *each[2]) for row in rows)]
-    for number, (name, color, _) in enumerate(legend):
-        x = LEFT + 130 * number
-        parts += [bar(x, TOP - 24, BAR, color), text(x + BAR + 5, TOP - 15, name)]
-    step = len(legend) * PITCH + GAP
-    for number, row in enumerate(rows):
-        parts += group(row, TOP + number * step)
-    height = TOP + len(rows) * step
+    parts += [text(WIDTH - 8, TOP - 22, "Milliseconds a call", AT_END), *cells(TOP - 6, [*TIMES])]
+    for number, (ratio, row) in enumerate(bars):
+        parts += line(row, ratio, unit, TOP + number * PITCH)
+    parts.append(text(LEFT + unit, TOP - 8, "torch.compile", 'text-anchor="middle"'))
+    parts.append(f'<path d="M{LEFT + unit:.1f} {TOP - 4}V{bottom}" stroke="{INK}"/>')
     opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom}" width="{WIDTH}" '
         f'role="img" font-family="Helvetica, Arial, sans-serif" font-size="12" fill="{INK}">'
     )
     return "\n".join([opening, f"<title>{title}</title>", *parts, "</svg>\n"])
