@@ -135,7 +135,7 @@ AttentionTiling TileAttention(const Job& job, const family::Attention& attention
   const bool splits =
       keys >= (is_slow ? kMinF32KeysToSplit : kMinKeysToSplit) && 4 * blocks() <= target.sm_count;
   const bool is_tall = tiling.tile_rows > 16 * tiling.warps;
-  // With fewer keys, two short tiles of large heads fit on an SM.
+  // Two blocks with large heads fit on an SM only if their tiles have fewer keys.
   const bool shares_sm = tiling.tile_rows == 64 && blocks() > target.sm_count;
   const int max_columns = is_wgmma && !shares_sm ? 128 : 64;
   tiling.tile_keys = tiling.tile_columns <= max_columns && !splits && !is_tall ? 128 : 64;

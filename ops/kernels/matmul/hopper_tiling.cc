@@ -82,13 +82,13 @@ class HopperTiler {
 
   // What one line costs the producer.
   static double ProducerCycles(const Operand& operand) {
-    if (operand.strides) return 0;
+    if (operand.MayUseTma()) return 0;
     return operand.is_computed ? kUnpackedLineCycles : kGatheredLineCycles;
   }
 
   // TMA needs lines that start at multiples of 16 bytes.
   bool Gathers() const {
-    return !product_.a.strides || !product_.b.strides ||
+    return !product_.a.MayUseTma() || !product_.b.MayUseTma() ||
            (product_.is_3xtf32 && !IsMultiple(product_.sizes.inner, 4));
   }
   int64_t Steps(const MatmulTiling& tiling) const {
@@ -122,7 +122,7 @@ class HopperTiler {
     return tiling.Tiles(sizes_) * tiling.splits <= usable_sms * tiling.blocks_per_sm;
   }
 
-  // The largest tiles of 3xTF32 leave it fewer.
+  // The consumers of 3xTF32's largest tiles leave the producer fewer.
   int ProducerRegisters(int consumers, int columns) const {
     const bool is_tight = product_.is_3xtf32 && consumers * columns >= 192;
     if (!Gathers()) return is_tight && columns > 64 ? 24 : 32;
@@ -141,7 +141,7 @@ class HopperTiler {
     if (even < std::max(producer, least - 14)) return false;
 
     // Three sums and the rows' two parts, whose registers the epilogue then takes over. The widest
-    // tile splits its columns one word at a time.
+    // tile just fits, with fewer to work in.
     const int least_in_loop =
         product_.is_3xtf32 ? 3 * sums + 2 * kRowRegisters + (sums < 64 ? 24 : 16) : 0;
     int available = even;

@@ -30,9 +30,13 @@ std::optional<Strides> FindStrides(const Job& job, const Operand& operand) {
   if (load.kind != Expr::Kind::kLoad || exprs.AsConstant(load.operands[1]) != 1)
     return std::nullopt;
   const LinearForm form = exprs.Linear(load.operands[0]);
-  Strides strides{known(form.offset)};
+  const auto is_awkward = [&](Size step) {
+    return !step.is_open() && (step < 0 || step * SizeOf(operand.type) % Recipe::kGranularity != 0);
+  };
+  Strides strides{.offset = known(form.offset), .rules_out_tma = is_awkward(form.offset)};
   for (const auto& [atom, factor] : form.terms) {
     const Expr& term = exprs[atom];
+    strides.rules_out_tma |= is_awkward(factor) && (!Same(factor, 1) || term.Uses(kBatch));
     if (IsPartOfBatch(term) && strides.stacks.size() < Strides::kMaxStacks) {
       strides.stacks.push_back({atom, known(term.range->high + 1), known(factor)});
     } else if (term.kind == Expr::Kind::kVariable && !term.Uses(kBatch)) {

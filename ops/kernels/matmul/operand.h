@@ -38,6 +38,7 @@ struct Operand {
     std::vector<Stack> stacks;
     Size outer = 0;
     Size inner = 0;
+    bool rules_out_tma = false;  // Whatever the open sizes are, so it may decide a tiling.
   };
 
   // Finds which way the operand runs through memory.
@@ -47,6 +48,8 @@ struct Operand {
     return LoadHook({Variable::kBatch, outer.variable, inner.variable}, along, width, value,
                     {{name}});
   }
+
+  bool MayUseTma() const { return strides && !strides->rules_out_tma; }
 
   std::string name;
   ExprId value;

@@ -17,7 +17,7 @@ struct Product {
   }
 
   // Whether wgmma would take tf32 rows from registers, since TMA cannot load and round them.
-  bool RoundsRowsLate() const { return a.type == DType::kF32 && !is_3xtf32 && !a.strides; }
+  bool RoundsRowsLate() const { return a.type == DType::kF32 && !is_3xtf32 && !a.MayUseTma(); }
 
   // Declares the sizes and constants that TileOrigin needs.
   void DeclareTiles(Emitter& emitter, int64_t rows, int64_t columns, int64_t inner) const;

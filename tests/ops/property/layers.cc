@@ -159,6 +159,8 @@ void AddPacked(Table& table) {
   table.Add("Packed_hopper", "f16", Packed(300, 264, 896, 4, 32, kResidual), kLarge);
   table.Add("Packed_hopper_split", "bf16", Packed(45, 59, 4096, 4, 128, kResidual), kLarge);
   table.Add("Packed_hopper_short_steps", "f16", Packed(130, 392, 576, 8, 32), kLarge);
+  table.Add("Packed_hopper_tall_split", "f16", Packed(60, 1032, 4096, 4, 32), kLarge);
+  table.Add("Packed_hopper_192_rows", "bf16", Packed(150, 16800, 512, 4, 32), kLarge);
   table.Add("Packed_hopper_wide", "f16", Packed(200, 16800, 512, 4, 32), kLarge);
   table.Add("Packed_by_rows", "f16",
             {"x: T[5,272], w: i8[272,264], ws: T[264]",
