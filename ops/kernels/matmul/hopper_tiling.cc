@@ -41,8 +41,6 @@ constexpr double kSplitRowCycles = 4.5;
 constexpr double kSplitLatency = 550;     // The least for one block's step.
 constexpr double kSplitColumnCycles = 9;  // What a column adds to that.
 
-constexpr int kLightEpilogue = 8;  // The instructions of a bias, a residual and a ReLU.
-
 class HopperTiler {
  public:
   HopperTiler(const Job& job, const Product& product, const Workload& workload)
@@ -53,7 +51,10 @@ class HopperTiler {
     for (const Store& store : job.group.stores) roots.push_back(store.value);
     for (const ExprId id : exprs.Reach(roots)) {
       const Expr& expr = exprs[id];
-      if (expr.UsesResults()) epilogue_instructions_ += IsTranscendental(expr) ? 12 : 1;
+      if (expr.UsesResults()) {
+        epilogue_instructions_ += IsTranscendental(expr) ? 12 : 1;
+        has_slow_epilogue_ |= IsTranscendental(expr);
+      }
       if (expr.kind != Expr::Kind::kLoad || !expr.Uses(Variable::kColumn)) continue;
       pair_registers_ += SizeOf(expr.type) * (expr.Uses(Variable::kRow) ? 4 : 2);
     }
@@ -191,8 +192,7 @@ class HopperTiler {
       latency = std::max(latency, kSplitLatency + tiling.tile_columns * kSplitColumnCycles);
     }
     // Over many tiles it shows that one warpgroup alone cannot hide an activation's latency.
-    const double pace =
-        turns > 2 && tiling.tile_rows == 64 && epilogue_instructions_ > kLightEpilogue ? 0.5 : 1;
+    const double pace = turns > 2 && tiling.tile_rows == 64 && has_slow_epilogue_ ? 0.5 : 1;
     const double instructions =
         1 + static_cast<double>(epilogue_instructions_) / product_.sizes.sums_per_column;
     const double store = sums * instructions / (pace * kInstructionsPerCycle) / tiling.splits;
@@ -211,7 +211,8 @@ class HopperTiler {
   const Product& product_;
   const Workload& sizes_;
   int epilogue_instructions_ = 0;  // For one result.
-  int pair_registers_ = 0;         // What the epilogue fetches for two segments.
+  bool has_slow_epilogue_ = false;
+  int pair_registers_ = 0;  // What the epilogue fetches for two segments.
 };
 
 }  // namespace
