@@ -8,8 +8,10 @@ only while no other uses the GPU.
 
 import argparse
 import gc
+import importlib
 import json
 import multiprocessing
+import os
 import re
 import shlex
 import signal
@@ -65,8 +67,22 @@ def serve(task: Task, settings: Settings, pipe: Connection) -> None:
     time.sleep(10 * settings.timeout)  # Tearing down a CUDA context would disturb another's timing.
 
 
+def import_libraries(zoo: bool) -> None:
+    """Once, before the processes fork, since each would take many seconds over it."""
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # A child cannot use CUDA if its parent has.
+    names = [
+        "transformers.modeling_utils",
+        "torchvision",
+        "torch._inductor.compile_fx",
+        "onnxscript",
+    ]
+    for name in [*names, "timm"] if zoo else names:
+        importlib.import_module(name)
+
+
 def run(options: argparse.Namespace, settings: Settings) -> Iterator[tuple[str, Row]]:
     """Yields each row's name and figures as they arrive. The caller must not have used CUDA yet."""
+    import_libraries(options.zoo)
     ours = list(our_tasks(options.cases))
     for tasks in (ours, list(peer_tasks(options.cases, options.peers, options.autotune))):
         for first in range(0, len(tasks), options.processes):
@@ -74,7 +90,7 @@ def run(options: argparse.Namespace, settings: Settings) -> Iterator[tuple[str, 
 
 
 def run_together(tasks: Sequence[Task], settings: Settings) -> Iterator[tuple[str, Row]]:
-    context = multiprocessing.get_context("fork")  # Importing PyTorch once saves many seconds.
+    context = multiprocessing.get_context("fork")
     running = {}
     owed = {(case.name, column) for task in tasks for case in task.cases for column in task.columns}
     try:
