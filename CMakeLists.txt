@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(shapevm VERSION 0.1.0 LANGUAGES C CXX
+project(shapevm VERSION 0.2.0 LANGUAGES C CXX
         DESCRIPTION "An embeddable runtime for tensor programs on NVIDIA GPUs")
 
 include(CMakeDependentOption)
