@@ -95,16 +95,15 @@ void StageUnpackedWeights(Editor& editor, const Region& region, const Boundary& 
     const int64_t count = Typical(editor[weights].count());
     const int64_t rows = Typical(node.shape[0]);
     if (rows <= kMaxGemvRows || count < kMinCachedWeights || count > kMaxStagedWeights) continue;
-    if (unpacks.empty()) {
-      unpacks = FindUnpacking(region, boundary);
-      layouts = ChooseLayouts(region, boundary);
-    }
+    if (unpacks.empty()) unpacks = FindUnpacking(region, boundary);
+    if (!unpacks[weights]) continue;
+    if (layouts.empty()) layouts = ChooseLayouts(region, boundary);
     const bool streams = rows <= kMaxPackedRows && IsHalf(editor[weights].dtype) &&
                          !node.As<primitive::Matmul>()->is_convolution &&
                          Same(layouts[weights].strides[0], 1);
     const bool pays = streams ? count <= std::min(rows * kCachedWeightsOfRow, kMaxCachedWeights)
                               : rows > kMaxUnpackingRows && count >= kMinStagedWeights;
-    if (!unpacks[weights] || !pays) continue;
+    if (!pays) continue;
     weights = editor.CopyAlong(weights, 0);
     editor.Replace(id, editor.Add(std::move(node)));
   }
