@@ -31,10 +31,13 @@ def test_bytecode_gives_the_same_results(release, vmrun_cpu):
 def test_bytecode_is_the_same_program(release, tool):
     old = tool("vmc")(release / "program.bc", "--disassemble").stdout
     assert "func append" in old
-    assert old in tool("vmc")(HERE / "program.svm", "--disassemble").stdout
-    if release.name != "0.1.0":
+    today = tool("vmc")(HERE / "program.svm", "--disassemble").stdout
+    if release.name == "0.1.0":  # It had no metadata, which is printed first.
+        today = today.removeprefix('metadata alphabet = "abc"\n\n')
+    else:
         assert 'metadata alphabet = "abc"' in old
         assert "func loosely(x: loose f32[n], y: loose f32[n])" in old
+    assert today.startswith(old)
 
 
 def test_a_bundle_serves_or_says_to_rebuild_it(release, vmrun_cuda, tmp_path, request):
