@@ -26,6 +26,8 @@ class FlashAttention {
   DEVICE void Run() {
     Index key = part_ * kKeys;
     Core::Begin(kernel_);
+    // Never true, but without it ptxas puts off a general kernel's divisions until after the wait.
+    if (tile_.batch >= kernel_.batches) return;
     PdlWaitAndLaunchDependents();
     FillTile<kThreads>(kernel_, shared_.queries, {tile_.batch, tile_.row, 0});
     if constexpr (Kernel::kHasSpans) key = FindStart();

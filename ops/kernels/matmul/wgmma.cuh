@@ -124,16 +124,17 @@ class WarpgroupMatmul {
     }
   }
 
+  // A general kernel's TileOrigin takes long divisions, so the first is not repeated after the
+  // wait.
   DEVICE void Produce() const {
-    const Origin first = TileOrigin(kernel_, first_tile_);
-    PrefetchWeights<A>(shared_.a, first.batch, first.row);
-    PrefetchWeights<B>(shared_.b, first.batch, first.column);
+    Origin tile = TileOrigin(kernel_, first_tile_);
+    PrefetchWeights<A>(shared_.a, tile.batch, tile.row);
+    PrefetchWeights<B>(shared_.b, tile.batch, tile.column);
     PdlWaitAndLaunchDependents();
 
     PipelineState state;
 #pragma unroll 1
-    for (Index number = first_tile_; number < kernel_.tiles; number += kernel_.clusters) {
-      const Origin tile = TileOrigin(kernel_, number);
+    for (Index number = first_tile_;; tile = TileOrigin(kernel_, number)) {
 #pragma unroll 1
       for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
         Mbarrier& full = shared_.full[state.stage];
@@ -148,6 +149,8 @@ class WarpgroupMatmul {
           full.Arrive();
         }
       }
+      number += kernel_.clusters;
+      if (number >= kernel_.tiles) break;
     }
     if constexpr (kUsesCpAsync) {
       CpAsyncCommit();
