@@ -9,8 +9,8 @@
 
 namespace shapevm {
 
-// After so many runs a plan replaces its stand-ins, and after so many at one shape it is made
-// exact.
+// After so many runs with tilings for other sizes, a plan is tiled again. After so many at one
+// shape, it is made exact.
 inline constexpr int kHotRuns = 8;
 
 class ExactPlans {

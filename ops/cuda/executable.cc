@@ -17,6 +17,8 @@ namespace {
 // another, compiling for any of them would be wasted.
 constexpr size_t kRecentShapes = 16;
 
+constexpr size_t kMaxRetiledPlans = 8;
+
 // The first plan decides which calls it serves. The others give the same bits, sooner.
 class CudaExecutable final : public Executable {
  public:
@@ -44,11 +46,10 @@ class CudaExecutable final : public Executable {
 
   absl::Status Run(const Binding& binding, const Interrupt& /*interrupt*/) override {
     Workspace& workspace = context_.workspace;
-    const bool may_improve = !first_->is_exact() && !workspace.capturing() &&
-                             workspace.runtime().options().plan.form == KernelForm::kAuto;
+    const bool may_improve = !first_->is_exact() && !workspace.capturing();
     if (may_improve) TakeImprovement(binding.inputs);
     LoadedPlan& plan = BestPlan(binding.sizes);
-    if (may_improve && !plan.is_exact()) NoteRun(binding);
+    if (may_improve && !plan.is_exact()) NoteRun(plan, binding);
 
     RETURN_IF_ERROR(plan.Resize());
     if (places_.TakeMoved() || &plan != bound_) plan.Bind(binding.inputs, binding.outputs);
@@ -80,24 +81,30 @@ class CudaExecutable final : public Executable {
 
   LoadedPlan& BestPlan(absl::Span<const int64_t> sizes) {
     if (LoadedPlan* exact = context_.exact_plans.Use(this, sizes)) return *exact;
-    return retiled_ && retiled_->MoveTo(sizes) ? *retiled_ : *first_;
+    for (const KeptPlan& plan : retiled_) {
+      if (plan->MoveTo(sizes) && plan->IsTiledWell()) return *plan;
+    }
+    return *first_;
   }
 
   // A count that is enough stays there, so that a plan that failed is not tried again.
-  void NoteRun(const Binding& binding) {
+  void NoteRun(LoadedPlan& plan, const Binding& binding) {
     const auto count = [&](int& runs, int enough, KernelForm form) {
       if (runs + 1 < enough || (runs + 1 == enough && Improve(binding, form))) ++runs;
     };
-    count(RunsAt(binding.sizes), context_.exact_plans.hot_runs(), KernelForm::kExact);
-    if (first_->has_stand_ins() && !binding.sizes.empty())
-      count(runs_, kHotRuns, KernelForm::kGeneral);
+    if (context_.workspace.runtime().options().plan.form == KernelForm::kAuto)
+      count(RunsAt(binding.sizes), context_.exact_plans.hot_runs(), KernelForm::kExact);
+    if (!plan.IsTiledWell() && retiled_.size() < kMaxRetiledPlans)
+      count(ill_tiled_runs_, kHotRuns, KernelForm::kGeneral);
   }
 
   // False if it should be asked again.
   bool Improve(const Binding& binding, KernelForm form) {
     if (improvement_) return false;
     Runtime& runtime = context_.workspace.runtime();
-    if (!Background::PrepareToCompile(runtime.kernels().compiler()).ok()) return true;
+    // Without NVRTC, a bundle may still have the general kernels.
+    const bool may_compile = Background::PrepareToCompile(runtime.kernels().compiler()).ok();
+    if (!may_compile && form == KernelForm::kExact) return true;
     const Dims sizes(binding.sizes.begin(), binding.sizes.end());
     using Task = std::packaged_task<absl::StatusOr<CompiledPlanning>(const std::atomic<bool>&)>;
     const auto task = std::make_shared<Task>(
@@ -125,7 +132,8 @@ class CudaExecutable final : public Executable {
     if (!plan.ok()) return;
     bound_ = nullptr;
     if (form == KernelForm::kGeneral) {
-      retiled_ = *std::move(plan);
+      retiled_.push_back(*std::move(plan));
+      ill_tiled_runs_ = 0;
       return;
     }
     context_.exact_plans.Insert(this, sizes, *std::move(plan));
@@ -135,11 +143,11 @@ class CudaExecutable final : public Executable {
   ExecutableContext& context_;
   std::shared_ptr<const Region> region_;
   KeptPlan first_;
-  KeptPlan retiled_;  // The same without stand-ins, or null.
+  std::vector<KeptPlan> retiled_;  // General plans for the sizes that the first is not tiled for.
   Places places_;
   const LoadedPlan* bound_ = nullptr;  // The plan that has the places' addresses.
 
-  int runs_ = 0;
+  int ill_tiled_runs_ = 0;
   Lru<RecentShape> recent_{kRecentShapes};
   std::optional<Improvement> improvement_;
 };

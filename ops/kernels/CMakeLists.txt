@@ -8,7 +8,8 @@ add_custom_command(
 
 shapevm_library(shapevm_kernels
   SOURCES ${CMAKE_CURRENT_BINARY_DIR}/headers.cc
-          access.cc dequantize.cc emitter.cc generate.cc hook_writer.cc kernel.cc peaks.cc work.cc
+          access.cc dequantize.cc emitter.cc generate.cc hook_writer.cc kernel.cc parts.cc peaks.cc
+          work.cc
           map/emit.cc map/tiling.cc
           matmul/emit.cc matmul/hopper_tiling.cc matmul/operand.cc matmul/transform.cc
           matmul/gemv.cc matmul/packed.cc matmul/tf32x3.cc matmul/tiling.cc matmul/weights.cc

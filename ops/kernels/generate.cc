@@ -1,17 +1,17 @@
 #include "ops/kernels/generate.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/math.h"
 
 namespace shapevm {
 
 int64_t Job::Expected(Size size) const {
-  const int64_t typical = Typical(Known(size));
-  if (fit.scale == 1) return typical;
-  return std::llround(
-      std::clamp<double>(static_cast<double>(typical) * fit.scale, 1, kMaxElements));
+  return Doubled(Typical(Known(size)), fit.doublings.value_or(0));
+}
+
+int64_t Job::Expected(Size size, Slowdown slowdown) const {
+  return fit.doublings ? Expected(size) : SizeForTiles(Known(size), slowdown);
 }
 
 int Job::AddScratch(Size count, DType type) const {

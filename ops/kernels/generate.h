@@ -1,21 +1,25 @@
 // Tiles a group for a target and generates its kernels.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "jit/driver/target.h"
 #include "ops/fuse/group.h"
 #include "ops/fuse/precision.h"
 #include "ops/kernels/kernel.h"
+#include "ops/kernels/parts.h"
 
 namespace shapevm {
 
 // What a group's kernels are fitted to. No choice of it may change their results by a bit, so
-// whatever orders a sum follows from the Typical of the group's own sizes.
+// whatever orders a sum follows from the Typical of the group's own sizes, or from SizeForSplits.
 struct Fit {
   bool is_exact = true;  // Whether they need to serve open sizes only at their present values.
-  double scale = 1;      // Tiles are chosen for so many times the work.
   TilingId tiling = 0;   // In place of the cost model's choice, if the group has such a tiling.
+
+  // For a stand-in: tiles are chosen for the typical work, doubled so often. Negative halves it.
+  std::optional<int> doublings;
 };
 
 // What a family works from.
@@ -33,6 +37,7 @@ struct Job {
   // work along it to tile for.
   Size Known(Size size) const { return fit.is_exact ? Size(size.value()) : size; }
   int64_t Expected(Size size) const;
+  int64_t Expected(Size size, Slowdown slowdown) const;  // Where a cost model can tell parts apart.
 
   int AddScratch(Size count, DType type = DType::kU8) const;
 

@@ -9,9 +9,9 @@
 namespace shapevm {
 namespace {
 
-// The ranges of sizes are four times apart, so these lead to the tilings of the nearest ones.
-constexpr std::array kStandInScales = {4.0,  1.0 / 4,  16.0,  1.0 / 16,
-                                       64.0, 1.0 / 64, 256.0, 1.0 / 256};
+// These lead to the tilings of other parts of a range, and then of the nearest ranges.
+constexpr std::array kStandInDoublings = {0, 1,  -1, 2,  -2, 3,  -3, 4, -4,
+                                          5, -5, 6,  -6, 7,  -7, 8,  -8};
 
 // Below this, a launch takes longer than its weights do.
 constexpr int64_t kMinGemvBytes = 1 << 20;
@@ -50,7 +50,7 @@ Chooser::Chooser(const jit::Target& card, const jit::Target& target, const PlanO
 // The gate folds a grid by itself. Any other excess it refuses.
 Choice Chooser::TileAsUsual(const Group& group, std::vector<Slot>& slots, const Fit& fit) const {
   Choice choice{Generate({group, slots, nominal_, options_.precision, fit})};
-  choice.is_stand_in = fit.scale != 1;
+  choice.is_stand_in = fit.doublings.has_value();
   for (const Kernel& kernel : choice.kernels) {
     const absl::Status status = jit::Gate(kernel.geometry, target_).status();
     if (status.code() != jit::kOverLimit) continue;
@@ -65,7 +65,7 @@ Choice Chooser::TileAsUsual(const Group& group, std::vector<Slot>& slots, const 
 // kernels decide that for every fit, and stand in for one that alone is refused.
 Choice Chooser::Tile(const Group& group, std::vector<Slot>& slots, const Fit& fit) const {
   Choice choice = TileAsUsual(group, slots, fit);
-  const bool is_special = fit.scale != 1 || (fit.is_exact && group.exprs.is_open());
+  const bool is_special = fit.doublings || (fit.is_exact && group.exprs.is_open());
   if (is_special && nominal_ != target_) {
     Choice general = TileAsUsual(group, slots, {.is_exact = false});
     if (choice.refused && !general.refused) return general;
@@ -73,7 +73,7 @@ Choice Chooser::Tile(const Group& group, std::vector<Slot>& slots, const Fit& fi
     choice.refusal = std::move(general.refusal);
   }
   if (choice.refused) choice.kernels = Generate({group, slots, target_, options_.precision, fit});
-  if (options_.tuned_tiling && fit.scale == 1) ApplyTuning(choice, group, slots, fit);
+  if (options_.tuned_tiling && !fit.doublings) ApplyTuning(choice, group, slots, fit);
   return choice;
 }
 
@@ -84,11 +84,13 @@ void Chooser::ApplyTuning(Choice& choice, const Group& group, std::vector<Slot>&
   const auto heavy = std::ranges::find_if(
       choice.kernels, [](const Kernel& kernel) { return kernel.tilings.size() > 1; });
   if (heavy == choice.kernels.end()) return;
-  const cache::Fingerprint key = TuningKey(group, options_.precision, fit.is_exact);
-  fit.tiling = options_.tuned_tiling(key);
+  const auto key = [&](bool is_exact) {
+    return TuningKey(group, options_.precision, is_exact, heavy->tilings.front());
+  };
+  fit.tiling = options_.tuned_tiling(key(fit.is_exact));
   if (fit.tiling == 0) {
     choice.tunable = {
-        key, TuningKey(group, options_.precision, !fit.is_exact), heavy->tilings,
+        key(fit.is_exact), key(!fit.is_exact), heavy->tilings,
         absl::StrCat(heavy->geometry.kernel, " ", WorkOf(group, *heavy, slots).Summary())};
   }
   if (fit.tiling == 0 || fit.tiling == heavy->tilings.front()) return;
@@ -116,9 +118,10 @@ Choice Chooser::InForm(Choice choice, Form form) const {
 }
 
 // No call changes the sizes of a GEMV, and with so little arithmetic it would feel their cost.
-Choice Chooser::General(const Group& group, std::vector<Slot>& slots, double scale) const {
+Choice Chooser::General(const Group& group, std::vector<Slot>& slots,
+                        std::optional<int> doublings) const {
   const bool keeps_sizes = IsGemvOfWeights(group, slots);
-  return InForm(Tile(group, slots, {.is_exact = false, .scale = scale}),
+  return InForm(Tile(group, slots, {.is_exact = false, .doublings = doublings}),
                 keeps_sizes ? Form::kGeneralButSizes : Form::kGeneral);
 }
 
@@ -144,8 +147,8 @@ std::optional<Choice> Chooser::FindCompiled(const Group& group, std::vector<Slot
     return found.has_value();
   };
   if (options_.form == KernelForm::kGeneral) {
-    for (const double scale : kStandInScales) {
-      if (works(General(group, slots, scale))) return found;
+    for (const int doublings : kStandInDoublings) {
+      if (works(General(group, slots, doublings))) return found;
     }
   } else if (works(General(group, slots))) {
     return found;

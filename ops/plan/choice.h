@@ -46,7 +46,8 @@ class Chooser {
   Choice Tile(const Group& group, std::vector<Slot>& slots, const Fit& fit) const;
   void ApplyTuning(Choice& choice, const Group& group, std::vector<Slot>& slots, Fit fit) const;
   Choice InForm(Choice choice, Form form) const;
-  Choice General(const Group& group, std::vector<Slot>& slots, double scale = 1) const;
+  Choice General(const Group& group, std::vector<Slot>& slots,
+                 std::optional<int> doublings = {}) const;
   Choice Preferred(const Group& group, std::vector<Slot>& slots);
   std::optional<Choice> FindCompiled(const Group& group, std::vector<Slot>& slots) const;
 

@@ -55,6 +55,8 @@ absl::Status KernelSurvey::PlanAnew(Planned& wanted, const Binding& binding) {
       Instantiate(wanted.region, BoundaryOf(binding.inputs, binding.outputs), binding.sizes);
   wanted.symbols = instance.symbols;
   ASSIGN_OR_RETURN(const Planning planning, PlanMain(instance, target_, options));
+  // Elsewhere in its range, a runtime would choose other tilings.
+  if (instance.symbols) instance.symbols->RequirePreferred();
 
   const auto append = [&](const Launches& launches) {
     wanted.launches.insert(wanted.launches.end(), launches.begin(), launches.end());

@@ -10,7 +10,8 @@
 namespace shapevm {
 
 // Unlike a group's signature, it depends on no numbering of formulas, slots or expressions.
-cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_exact) {
+cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_exact,
+                             TilingId untuned) {
   const auto number = [&](Size size) { return is_exact ? size.value() : Typical(size); };
   std::vector<ExprId> roots = group.Operands();
   for (const Store& store : group.stores) roots.insert(roots.end(), {store.index, store.value});
@@ -22,7 +23,7 @@ cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_ex
     for (size_t i = 0; i < expr.factors.size(); ++i)
       expressions += HashWords(number(expr.factors[i]), group.exprs[expr.operands[i]].variables);
   }
-  std::string text = absl::StrCat(expressions, " ", static_cast<int>(precision));
+  std::string text = absl::StrCat(expressions, " ", static_cast<int>(precision), " ", untuned);
   for (const Size extent : group.Extents()) absl::StrAppend(&text, " ", number(extent));
   return cache::FingerprintOf(text);
 }

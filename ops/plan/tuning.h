@@ -14,9 +14,11 @@
 namespace shapevm {
 
 // The same for the same work in any layer, model or process. It stands for the present values of
-// open sizes if `is_exact`, and else for their ranges. Two groups that share one by chance lose
-// only speed, since a group ignores a tiling that is not among its own.
-cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_exact);
+// open sizes if `is_exact`, and else for the part of their ranges where the cost model chooses
+// `untuned`. Two groups that share one by chance lose only speed, since a group ignores a tiling
+// that is not among its own.
+cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_exact,
+                             TilingId untuned);
 
 // A group of a plan that has several tilings, of which none has been chosen by timing.
 struct Tunable {

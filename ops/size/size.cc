@@ -65,6 +65,11 @@ Size OpenGcd(Symbols& symbols, Size a, Size b) {
   return is_positive(product) ? product : Size(common.coefficient);
 }
 
+// The values of its formula at which the size is within the interval.
+Interval WithoutOffset(Size size, Interval interval) {
+  return {interval.low - size.offset(), interval.high - size.offset()};
+}
+
 }  // namespace
 
 int64_t Size::Pin() const {
@@ -182,8 +187,18 @@ Size Gcd(Size a, Size b) {
 int64_t Typical(Size size) {
   if (!size.is_open() || size.bounds().low >= 1) return size.nominal();
   const Interval range = RangeAround(size.value());
-  SymbolsOf(size).Confine(*size.formula(), {range.low - size.offset(), range.high - size.offset()});
+  Require(size, range);
   return range.low == range.high ? range.low : range.high / 2;
+}
+
+void Require(Size size, Interval interval) {
+  if (interval == size.bounds()) return;
+  SymbolsOf(size).Confine(*size.formula(), WithoutOffset(size, interval));
+}
+
+void Prefer(Size size, Interval interval) {
+  if (interval == size.bounds()) return;
+  SymbolsOf(size).Prefer(*size.formula(), WithoutOffset(size, interval));
 }
 
 bool IsOpen(absl::Span<const Size> sizes) { return std::ranges::any_of(sizes, &Size::is_open); }

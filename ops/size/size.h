@@ -11,6 +11,9 @@
 //   records nothing. It suits an optimization, which may be left out.
 //
 //   Typical gives one number for the whole range. It suits a cost model.
+//
+// A choice that only changes speed may also look at the value, and say with Prefer where it is
+// good.
 #pragma once
 
 #include <concepts>
@@ -59,7 +62,7 @@ class Size {
     return is_open() ? Pin() : offset_;
   }
 
-  // None of these records a guard, so no decision may depend on the value.
+  // None of these records a guard, so no result may depend on the value.
   int64_t value() const { return is_open() ? OpenValue() : offset_; }
   int64_t nominal() const { return is_open() ? OpenNominal() : offset_; }  // At one fixed point.
   Interval bounds() const { return is_open() ? OpenBounds() : Interval{offset_, offset_}; }
@@ -158,6 +161,11 @@ Size Gcd(Size a, Size b);
 
 // For a size that is positive: a stand-in of about its magnitude.
 int64_t Typical(Size size);
+
+// Each takes an interval that holds the present value. The first guards it. The second only notes
+// that what is being built is fastest there, and leaves the other values served.
+void Require(Size size, Interval interval);
+void Prefer(Size size, Interval interval);
 
 // One plain number per axis.
 using Dims = absl::InlinedVector<int64_t, 6>;

@@ -179,6 +179,15 @@ void Symbols::Pin() {
   }
 }
 
+bool Symbols::ArePreferred() {
+  return std::ranges::all_of(
+      preferred_, [&](const auto& each) { return each.second.Contains(ValueOf(*each.first)); });
+}
+
+void Symbols::RequirePreferred() {
+  for (const auto& [formula, values] : preferred_) Confine(*formula, values);
+}
+
 std::string Symbols::Objection() {
   const auto object = [](absl::string_view name, int64_t value, const Interval& allowed) {
     if (allowed.Contains(value)) return absl::StrCat(name, " is ", value, ", but must not be");

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
@@ -55,6 +56,12 @@ class Symbols {
   // Guards every symbol to its present value.
   void Pin();
 
+  // Whether the values of the latest move, which succeeded, are those that were preferred.
+  bool ArePreferred();
+
+  // Makes a guard of each preference.
+  void RequirePreferred();
+
   // What stopped the latest move: "length is 300, but must be in 65..256".
   std::string Objection();
 
@@ -78,6 +85,8 @@ class Symbols {
   void Confine(Formula& formula, Interval allowed);
   void Exclude(Formula& formula, int64_t number);
 
+  void Prefer(Formula& formula, Interval values) { preferred_.emplace_back(&formula, values); }
+
  private:
   Formula& Append(Formula formula);
   void Watch(Formula& formula);
@@ -86,6 +95,7 @@ class Symbols {
   std::vector<Symbol> symbols_;
   std::deque<Formula> formulas_;
   std::vector<Formula*> guarded_;
+  std::vector<std::pair<Formula*, Interval>> preferred_;
   int64_t moves_ = 0;
   bool holds_ = true;  // Whether the latest move succeeded.
 

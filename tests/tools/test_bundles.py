@@ -203,6 +203,17 @@ def test_ranges_are_covered_without_trying_each_call(make_bundle, without_nvrtc,
         np.testing.assert_array_equal(y, np.tile(x[:, ::4, ::4], (1, 4, 4)) + x)
 
 
+def test_each_part_of_a_range_has_its_tiles(make_bundle, without_nvrtc, program, tmp_path):
+    text = "func main(x: f32[n, 8], z: f32[8, 1024]) -> (y) {\n y = matmul(x, z)\n return y\n}"
+    model, kernels = program(text), tmp_path / "kernels"
+    general = ("--forms", "general")
+    done = make_bundle(model, kernels, "--shape", "x=65..256x8", *general)
+    assert sum(counts(done)[:2]) == 2
+    for rows in (65, 256):
+        flags = ("--shape", f"x={rows}x8", "--kernels", kernels, "--check", *general)
+        assert without_nvrtc.run(model, {}, *flags).stats["cache_hits"] == 1
+
+
 @pytest.mark.parametrize(
     ("signature", "body", "flags", "refused"),
     [

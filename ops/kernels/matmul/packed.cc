@@ -57,16 +57,31 @@ PackedTiling Fastest(const jit::Target& target, const Workload& sizes, int64_t m
       tilings, {}, [&](const PackedTiling& tiling) { return Cycles(target, sizes, tiling); });
 }
 
-// Split-K orders the sums, so it is chosen for the typical sizes. The tiles then suit the job's.
+// Split-K orders the sums, so it is the same in every fit. The tiles then suit the job's.
 PackedTiling Tile(const Job& job, const family::Matmul& matmul, int step) {
   const jit::Target& target = job.target;
-  Workload sizes = {Typical(matmul.batches), Typical(matmul.rows), Typical(matmul.columns),
-                    Typical(matmul.inner)};
-  const int64_t max_splits =
-      std::min({target.max_cluster, target.max_grid[0], matmul.inner.bounds().low / step});
-  sizes.splits = Fastest(target, sizes, std::max<int64_t>(1, max_splits)).splits;
-  sizes.rows = job.Expected(matmul.rows);
-  return Fastest(target, sizes, max_splits);
+  const int64_t max_splits = std::max<int64_t>(
+      1, std::min({target.max_cluster, target.max_grid[0], matmul.inner.bounds().low / step}));
+  const auto sizes = [&](int64_t rows, std::optional<int> splits = {}) {
+    return Workload{Typical(matmul.batches), rows, Typical(matmul.columns), Typical(matmul.inner),
+                    splits};
+  };
+  const auto fastest = [&](int64_t rows, std::optional<int> splits = {}) {
+    return Fastest(target, sizes(rows, splits), max_splits);
+  };
+  const auto cycles = [&](int64_t rows, const PackedTiling& tiling) {
+    return Cycles(target, sizes(rows), tiling);
+  };
+
+  const auto splits_slowdown = [&](int64_t chosen_for, int64_t given) {
+    return cycles(given, fastest(given, fastest(chosen_for).splits)) /
+           cycles(given, fastest(given));
+  };
+  const int splits = fastest(SizeForSplits(matmul.rows, splits_slowdown)).splits;
+  const auto tiles_slowdown = [&](int64_t chosen_for, int64_t given) {
+    return cycles(given, fastest(chosen_for, splits)) / cycles(given, fastest(given, splits));
+  };
+  return fastest(job.Expected(matmul.rows, tiles_slowdown), splits);
 }
 
 // wgmma gives the threads of a quad two inner elements each in turn. Makes those of the rows the

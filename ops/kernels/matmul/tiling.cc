@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "base/math.h"
@@ -162,22 +163,24 @@ bool IsBetterChoice(const MatmulTiling& a, const MatmulTiling& b) {
   return std::pair(a.only_if_timed, a.time) < std::pair(b.only_if_timed, b.time);
 }
 
-// The cost model's choice, and then the other tilings with its split-K, the fastest first.
-std::vector<MatmulTiling> Rank(const Job& job, const Product& product, const Workload& workload) {
-  const DType type = product.a.type;
-  Core core = product.is_3xtf32 ? Core::kWgmma : BestCore(job, type);
+// Their times leave out the card's rates, so that its clocks never change a result.
+std::vector<MatmulTiling> AllTilings(const Job& job, const Product& product,
+                                     const Workload& workload) {
+  Core core = product.is_3xtf32 ? Core::kWgmma : BestCore(job, product.a.type);
   if (core == Core::kMma && job.target.max_shared_bytes < kMinMmaSharedBytes) core = Core::kScalar;
-  std::vector<MatmulTiling> tilings = core == Core::kWgmma
-                                          ? WgmmaTilings(job, product, workload)
-                                          : TilingsOf(core, job, product, workload);
+  return core == Core::kWgmma ? WgmmaTilings(job, product, workload)
+                              : TilingsOf(core, job, product, workload);
+}
 
-  // Split-K is settled before the card's rates count, so that its clocks never change a result.
-  const int splits = std::ranges::min_element(tilings, IsBetterChoice)->splits;
+// The tilings with this split-K: the cost model's choice, and then the fastest first.
+std::vector<MatmulTiling> Rank(const Job& job, const Product& product, const Workload& workload,
+                               int splits) {
+  std::vector<MatmulTiling> tilings = AllTilings(job, product, workload);
   std::erase_if(tilings, [&](const MatmulTiling& tiling) { return tiling.splits != splits; });
   // The model of wgmma is fitted to the only cards that have it, with their memory.
-  if (core != Core::kWgmma) {
-    for (MatmulTiling& tiling : tilings)
-      tiling.time = std::max(tiling.time, RereadTime(job.target, type, workload, tiling));
+  for (MatmulTiling& tiling : tilings) {
+    if (tiling.core == Core::kWgmma) break;
+    tiling.time = std::max(tiling.time, RereadTime(job.target, product.a.type, workload, tiling));
   }
   std::iter_swap(tilings.begin(), std::ranges::min_element(tilings, IsBetterChoice));
   std::ranges::sort(tilings.begin() + 1, tilings.end(), {},
@@ -214,23 +217,43 @@ Stores Product::Results(const Job& job) const {
   return {job.group.stores, ComputeType(a.type), sizes.columns / sums, sums, sums > 1 ? 1 : 0};
 }
 
-// Split-K orders the sums, so it is chosen for the typical sizes. The tiles then suit the job's.
+// Split-K orders the sums, so it is the same in every fit. The tiles then suit the job's.
 MatmulTilings TileMatmul(const Job& job, const Product& product) {
   const family::Matmul& sizes = product.sizes;
+  const bool by_columns = sizes.columns.is_open() && !sizes.rows.is_open();
+  const Size axis = by_columns ? sizes.columns : sizes.rows;
+  const auto along_axis = [&](Workload workload, int64_t size) {
+    (by_columns ? workload.columns : workload.rows) = size;
+    return workload;
+  };
+  const auto best = [&](const Workload& workload) {
+    return std::ranges::min(AllTilings(job, product, workload), IsBetterChoice);
+  };
+
   const Workload typical = {Typical(sizes.batches), Typical(sizes.rows), Typical(sizes.columns),
                             Typical(sizes.inner)};
-  std::vector<MatmulTiling> ranked = Rank(job, product, typical);
-
-  const bool by_columns = sizes.columns.is_open() && !sizes.rows.is_open();
-  const auto expect = [&](Size size, bool scales) {
-    return scales ? job.Expected(size) : Typical(job.Known(size));
+  const auto splits_slowdown = [&](int64_t chosen_for, int64_t given) {
+    Workload workload = along_axis(typical, given);
+    const double least = best(workload).time;
+    workload.splits = best(along_axis(typical, chosen_for)).splits;
+    return best(workload).time / least;
   };
-  Workload expected = {expect(sizes.batches, false), expect(sizes.rows, !by_columns),
-                       expect(sizes.columns, by_columns), expect(sizes.inner, false)};
-  if (expected != typical) {
-    expected.splits = ranked.front().splits;
-    ranked = Rank(job, product, expected);
-  }
+  const Workload settled = along_axis(typical, SizeForSplits(axis, splits_slowdown));
+  const int splits = best(settled).splits;
+
+  const auto known = [&](Size size) { return Typical(job.Known(size)); };
+  const auto ranked_for = [&](int64_t size) {
+    Workload workload = along_axis(
+        {known(sizes.batches), known(sizes.rows), known(sizes.columns), known(sizes.inner)}, size);
+    if (workload != settled) workload.splits = splits;
+    return Rank(job, product, workload, splits);
+  };
+  const auto tiles_slowdown = [&](int64_t chosen_for, int64_t given) {
+    const std::vector<MatmulTiling> tilings = ranked_for(given);
+    const auto kept = std::ranges::find(tilings, ranked_for(chosen_for)[0].Id(), &MatmulTiling::Id);
+    return kept == tilings.end() ? INFINITY : kept->time / tilings[0].time;
+  };
+  const std::vector<MatmulTiling> ranked = ranked_for(job.Expected(axis, tiles_slowdown));
 
   const auto tuned = std::ranges::find(ranked, job.fit.tiling, &MatmulTiling::Id);
   MatmulTilings tilings{tuned != ranked.end() ? *tuned : ranked.front()};

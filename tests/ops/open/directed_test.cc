@@ -96,6 +96,25 @@ TEST_F(OpenSizes, ANewRangeRunsAStandInWhileItsOwnKernelCompiles) {
   EXPECT_EQ(executor.stats().plans_built, 2);
 }
 
+// On each card that runs this, the first or the second product has other tiles for 130 rows than
+// for 70. The negation keeps them from sharing kernels.
+TEST_F(OpenSizes, AnotherPartOfARangeGetsItsOwnTilesInTheBackground) {
+  const OneSize function(
+      "x: f32[n, 8], v: f32[8, 1024], w: f32[8, 2048]",
+      "v = matmul(x, v); w = matmul(x, w); w = neg(w); y = concat(v, w, axis=1)");
+  for (const KernelForm form : {KernelForm::kAuto, KernelForm::kGeneral}) {
+    const TemporaryFolder cache;
+    vm::Executor executor = function.Start({.form = form}, cache.path());
+    for (int size = 65; size < 65 + 2 * kHotRuns; ++size) function.Call(executor, size);
+    const DeviceStats before = executor.device().Stats();
+    EXPECT_EQ(before.kernels_compiled_in_background, 0);
+
+    CallUntilCompiled(function, executor, 1, [](int call) { return 129 + call % 32; });
+    EXPECT_EQ(executor.device().Stats().kernels_compiled, before.kernels_compiled);
+    EXPECT_EQ(executor.stats().plans_built, 1);
+  }
+}
+
 // Its exact tiling is within the limits, and its general one is not, or the other way round.
 TEST_F(OpenSizes, LowerLimitsGiveBothFormsTheSameBits) {
   const std::tuple<OneSize, int64_t, jit::Limits> cases[] = {

@@ -1,5 +1,7 @@
 #include "tests/ops/open/planning_device.h"
 
+#include <functional>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/escaping.h"
@@ -27,11 +29,14 @@ std::string DescribeLaunch(const PlannedLaunch& launch) {
   return absl::StrCat(text, "\narguments ", absl::BytesToHexString(bytes), "\n");
 }
 
+using Planner = std::function<absl::StatusOr<Planning>(const Binding&)>;
+
 class PlannedExecutable final : public Executable {
  public:
-  PlannedExecutable(Planning planning, const Binding& binding, std::unique_ptr<Executable> cpu,
-                    std::string& launches)
-      : planning_(std::move(planning)),
+  PlannedExecutable(Planner planner, Planning planning, const Binding& binding,
+                    std::unique_ptr<Executable> cpu, std::string& launches)
+      : planner_(std::move(planner)),
+        planning_(std::move(planning)),
         places_(binding, planning_.instance.boundary),
         cpu_(std::move(cpu)),
         launches_(launches) {}
@@ -48,7 +53,13 @@ class PlannedExecutable final : public Executable {
   }
 
   absl::Status Run(const Binding& binding, const Interrupt& interrupt) override {
-    const Plan& plan = planning_.main;
+    // A GPU tiles again in the background.
+    const std::shared_ptr<Symbols>& symbols = planning_.instance.symbols;
+    std::optional<Planning> retiled;
+    if (symbols && !symbols->ArePreferred()) {
+      ASSIGN_OR_RETURN(retiled, planner_(binding));
+    }
+    const Plan& plan = retiled ? retiled->main : planning_.main;
     absl::StrAppend(&launches_, "arena ", plan.arena_bytes.value(), "\nliterals ",
                     absl::BytesToHexString(plan.literals), "\n");
     for (const PlannedLaunch& launch : plan.launches) launches_ += DescribeLaunch(launch);
@@ -56,6 +67,7 @@ class PlannedExecutable final : public Executable {
   }
 
  private:
+  Planner planner_;
   Planning planning_;
   Places places_;
   std::unique_ptr<Executable> cpu_;
@@ -77,12 +89,14 @@ class PlanningDevice final : public CpuWrapper {
   absl::StatusOr<std::unique_ptr<Executable>> Prepare(const std::shared_ptr<const Region>& region,
                                                       const Binding& binding,
                                                       Shapes shapes) override {
-    Instance instance =
-        Instantiate(region, BoundaryOf(binding.inputs, binding.outputs), binding.sizes);
-    ASSIGN_OR_RETURN(Planning planning, PlanRegion(std::move(instance), target_, options_));
+    const Planner planner = [this, region](const Binding& at) {
+      return PlanRegion(Instantiate(region, BoundaryOf(at.inputs, at.outputs), at.sizes), target_,
+                        options_);
+    };
+    ASSIGN_OR_RETURN(Planning planning, planner(binding));
     ASSIGN_OR_RETURN(auto on_cpu, cpu().Prepare(region, binding, shapes));
-    return std::make_unique<PlannedExecutable>(std::move(planning), binding, std::move(on_cpu),
-                                               journal_.launches);
+    return std::make_unique<PlannedExecutable>(planner, std::move(planning), binding,
+                                               std::move(on_cpu), journal_.launches);
   }
 
  private:

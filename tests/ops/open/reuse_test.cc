@@ -104,6 +104,28 @@ TEST(OpenPlans, TheirAttentionHasTheNarrowTilesThatCompileSooner) {
   EXPECT_THAT(planned.launches(), testing::HasSubstr("kTileKeys = 64;"));
 }
 
+TEST(OpenPlans, TilesGrowWithinARange) {
+  const auto launches = [](int64_t rows) {
+    Planned planned("x: f16[n, 768], z: f16[768, 3072]", "y = matmul(x, z)");
+    planned.Call(rows);
+    return planned.launches();
+  };
+  // With the tiles of 128 rows, 200 would take 192 blocks, and so a second wave.
+  EXPECT_THAT(launches(128), testing::HasSubstr("blocks 96\n"));
+  EXPECT_THAT(launches(200), testing::HasSubstr("blocks 96\n"));
+}
+
+TEST(OpenPlans, ALargeBatchOfLongRowsIsNotSplitAsTheTypicalOneIs) {
+  Planned planned("x: f16[n, m, 3072], z: f16[3072, 768]", "y = matmul(x, z)");
+  planned.Call(2, 65);
+  EXPECT_THAT(planned.launches(), testing::HasSubstr("kSplits = 4;"));
+  planned.Call(4, 128);
+  EXPECT_EQ(planned.executor().stats().plans_built, 1);
+  planned.Call(4, 129);
+  EXPECT_THAT(planned.launches(), testing::HasSubstr("kSplits = 2;"));
+  EXPECT_THAT(planned.log().back(), testing::EndsWith("is 516, but must be in 130..512"));
+}
+
 TEST(OpenPlans, ASizeFromDataSharesOneToo) {
   Planned planned("x: i64[n]", "odd = rem(x, 2); y = nonzero(odd); y = add(y, y)");
   for (const int64_t n : {40, 35, 64, 51}) EXPECT_EQ(planned.Call(n).back(), 2 * (n / 2 * 2 - 1));
