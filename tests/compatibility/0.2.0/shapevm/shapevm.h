@@ -217,8 +217,7 @@ enum {
 typedef int32_t svm_forms;
 enum {
   // General where a model declares open sizes or its shapes have changed, and otherwise exact,
-  // unless
-  // the other form needs no compile. A shape that keeps coming gets exact kernels in the
+  // unless the other form needs no compile. A shape that keeps coming gets exact kernels in the
   // background.
   SVM_FORMS_AUTO = 0,
   SVM_FORMS_EXACT = 1,
