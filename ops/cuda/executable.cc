@@ -72,6 +72,11 @@ class CudaExecutable final : public Executable {
     int runs = 0;
   };
 
+  struct RunCount {
+    int64_t runs = 0;
+    int64_t enough = kHotRuns;
+  };
+
   int& RunsAt(absl::Span<const int64_t> sizes) {
     const size_t hash = HashWords(sizes);
     const auto matches = [&](const RecentShape& each) { return each.sizes == sizes; };
@@ -87,15 +92,17 @@ class CudaExecutable final : public Executable {
     return *first_;
   }
 
-  // A count that is enough stays there, so that a plan that failed is not tried again.
+  // An exact plan that failed is not tried again, since its count stays at enough. A general one
+  // may have failed only for its part of the range, so the next just waits twice as long.
   void NoteRun(LoadedPlan& plan, const Binding& binding) {
-    const auto count = [&](int& runs, int enough, KernelForm form) {
-      if (runs + 1 < enough || (runs + 1 == enough && Improve(binding, form))) ++runs;
-    };
-    if (context_.workspace.runtime().options().plan.form == KernelForm::kAuto)
-      count(RunsAt(binding.sizes), context_.exact_plans.hot_runs(), KernelForm::kExact);
-    if (!plan.IsTiledWell() && retiled_.size() < kMaxRetiledPlans)
-      count(ill_tiled_runs_, kHotRuns, KernelForm::kGeneral);
+    if (context_.workspace.runtime().options().plan.form == KernelForm::kAuto) {
+      int& runs = RunsAt(binding.sizes);
+      const int enough = context_.exact_plans.hot_runs();
+      if (runs + 1 < enough || (runs + 1 == enough && Improve(binding, KernelForm::kExact))) ++runs;
+    }
+    if (plan.IsTiledWell() || retiled_.size() == kMaxRetiledPlans) return;
+    if (++ill_tiled_.runs >= ill_tiled_.enough && Improve(binding, KernelForm::kGeneral))
+      ill_tiled_.enough *= 2;
   }
 
   // False if it should be asked again.
@@ -133,7 +140,7 @@ class CudaExecutable final : public Executable {
     bound_ = nullptr;
     if (form == KernelForm::kGeneral) {
       retiled_.push_back(*std::move(plan));
-      ill_tiled_runs_ = 0;
+      ill_tiled_ = {};
       return;
     }
     context_.exact_plans.Insert(this, sizes, *std::move(plan));
@@ -147,7 +154,7 @@ class CudaExecutable final : public Executable {
   Places places_;
   const LoadedPlan* bound_ = nullptr;  // The plan that has the places' addresses.
 
-  int ill_tiled_runs_ = 0;
+  RunCount ill_tiled_;
   Lru<RecentShape> recent_{kRecentShapes};
   std::optional<Improvement> improvement_;
 };

@@ -18,8 +18,8 @@ using Slowdown = absl::FunctionRef<double(int64_t chosen_for, int64_t given)>;
 // For tiles, which leave results alone. It prefers the value's part.
 int64_t SizeForTiles(Size size, Slowdown slowdown);
 
-// For split-K, which orders the sums. It guards the value's part. A size that follows one symbol
-// has only one, but a batch times a length may have three.
+// For split-K, which orders the sums. It guards the value's part. A plain length has only one, but
+// a batch times a length may have three.
 int64_t SizeForSplits(Size size, Slowdown slowdown);
 
 }  // namespace shapevm

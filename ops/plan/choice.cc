@@ -50,7 +50,6 @@ Chooser::Chooser(const jit::Target& card, const jit::Target& target, const PlanO
 // The gate folds a grid by itself. Any other excess it refuses.
 Choice Chooser::TileAsUsual(const Group& group, std::vector<Slot>& slots, const Fit& fit) const {
   Choice choice{Generate({group, slots, nominal_, options_.precision, fit})};
-  choice.is_stand_in = fit.doublings.has_value();
   for (const Kernel& kernel : choice.kernels) {
     const absl::Status status = jit::Gate(kernel.geometry, target_).status();
     if (status.code() != jit::kOverLimit) continue;
@@ -62,15 +61,15 @@ Choice Chooser::TileAsUsual(const Group& group, std::vector<Slot>& slots, const 
 }
 
 // After a refusal the family tiles again, which may order its sums otherwise. So the general
-// kernels decide that for every fit, and stand in for one that alone is refused.
+// kernels for the typical sizes decide that for every fit and every part of a range, and replace
+// those that alone are refused.
 Choice Chooser::Tile(const Group& group, std::vector<Slot>& slots, const Fit& fit) const {
   Choice choice = TileAsUsual(group, slots, fit);
-  const bool is_special = fit.doublings || (fit.is_exact && group.exprs.is_open());
-  if (is_special && nominal_ != target_) {
-    Choice general = TileAsUsual(group, slots, {.is_exact = false});
-    if (choice.refused && !general.refused) return general;
-    choice.refused = std::move(general.refused);
-    choice.refusal = std::move(general.refusal);
+  if ((fit.doublings || group.exprs.is_open()) && nominal_ != target_) {
+    Choice typical = TileAsUsual(group, slots, {.is_exact = false, .doublings = 0});
+    if (choice.refused && !typical.refused) return typical;
+    choice.refused = std::move(typical.refused);
+    choice.refusal = std::move(typical.refusal);
   }
   if (choice.refused) choice.kernels = Generate({group, slots, target_, options_.precision, fit});
   if (options_.tuned_tiling && !fit.doublings) ApplyTuning(choice, group, slots, fit);
@@ -148,7 +147,9 @@ std::optional<Choice> Chooser::FindCompiled(const Group& group, std::vector<Slot
   };
   if (options_.form == KernelForm::kGeneral) {
     for (const int doublings : kStandInDoublings) {
-      if (works(General(group, slots, doublings))) return found;
+      if (!works(General(group, slots, doublings))) continue;
+      found->is_stand_in = true;
+      return found;
     }
   } else if (works(General(group, slots))) {
     return found;

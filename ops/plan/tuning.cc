@@ -23,7 +23,8 @@ cache::Fingerprint TuningKey(const Group& group, Precision precision, bool is_ex
     for (size_t i = 0; i < expr.factors.size(); ++i)
       expressions += HashWords(number(expr.factors[i]), group.exprs[expr.operands[i]].variables);
   }
-  std::string text = absl::StrCat(expressions, " ", static_cast<int>(precision), " ", untuned);
+  std::string text =
+      absl::StrCat(expressions, " ", static_cast<int>(precision), " ", is_exact ? 0 : untuned);
   for (const Size extent : group.Extents()) absl::StrAppend(&text, " ", number(extent));
   return cache::FingerprintOf(text);
 }

@@ -85,6 +85,22 @@ def test_a_retiled_plan_fits_and_says_what_was_asked(plan, topk):
         assert "over the limit" in launch["reason"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "inner", "columns", "lengths"),
+    [("f16", 2048, 1024, (400, 800)), ("f32", 768, 768, (100, 200)), ("f32", 512, 256, (400, 800))],
+)
+def test_a_limit_gives_a_whole_range_one_order_of_sums(vmc, program, kind, inner, columns, lengths):
+    inputs = f"x: {kind}[n, {inner}], z: {kind}[{inner}, {columns}]"
+    model = program(f"func main({inputs}) -> (y) {{\n y = matmul(x, z)\n return y\n}}")
+
+    def kernels(length, form):
+        flags = ("--shape", f"x={length}x{inner}", "--forms", form, "--max-block", 256)
+        done = vmc(model, "--target", "sm_90", "--plan", *flags)
+        return tuple(launch["kernel"] for launch in json.loads(done.stdout)["launches"])
+
+    assert len({kernels(length, form) for length in lengths for form in ("exact", "general")}) == 1
+
+
 def test_a_tied_cache_is_not_copied(plan, program):
     step = program(
         "func main(cache: f32[1,4096,64], row: f32[1,1,64], at: i64[1]) -> (next) {\n"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "base/math.h"
@@ -163,30 +164,82 @@ bool IsBetterChoice(const MatmulTiling& a, const MatmulTiling& b) {
   return std::pair(a.only_if_timed, a.time) < std::pair(b.only_if_timed, b.time);
 }
 
-// Their times leave out the card's rates, so that its clocks never change a result.
-std::vector<MatmulTiling> AllTilings(const Job& job, const Product& product,
-                                     const Workload& workload) {
-  Core core = product.is_3xtf32 ? Core::kWgmma : BestCore(job, product.a.type);
-  if (core == Core::kMma && job.target.max_shared_bytes < kMinMmaSharedBytes) core = Core::kScalar;
-  return core == Core::kWgmma ? WgmmaTilings(job, product, workload)
-                              : TilingsOf(core, job, product, workload);
-}
-
-// The tilings with this split-K: the cost model's choice, and then the fastest first.
-std::vector<MatmulTiling> Rank(const Job& job, const Product& product, const Workload& workload,
-                               int splits) {
-  std::vector<MatmulTiling> tilings = AllTilings(job, product, workload);
-  std::erase_if(tilings, [&](const MatmulTiling& tiling) { return tiling.splits != splits; });
-  // The model of wgmma is fitted to the only cards that have it, with their memory.
-  for (MatmulTiling& tiling : tilings) {
-    if (tiling.core == Core::kWgmma) break;
-    tiling.time = std::max(tiling.time, RereadTime(job.target, product.a.type, workload, tiling));
+// Split-K orders the sums, so it is settled first, and is the same in every fit. The tiles then
+// suit the job's. Both follow the rows, or the columns if only those are open.
+class MatmulTiler {
+ public:
+  MatmulTiler(const Job& job, const Product& product)
+      : job_(job), product_(product), sizes_(product.sizes) {
+    const auto slowdown = std::bind_front(&MatmulTiler::SplitsSlowdown, this);
+    settled_ = WorkloadAt(SizeForSplits(Axis(), slowdown), Typical);
+    splits_ = Best(settled_).splits;
   }
-  std::iter_swap(tilings.begin(), std::ranges::min_element(tilings, IsBetterChoice));
-  std::ranges::sort(tilings.begin() + 1, tilings.end(), {},
-                    [](const MatmulTiling& tiling) { return std::pair(tiling.time, tiling.Id()); });
-  return tilings;
-}
+
+  // The cost model's choice, and then the other tilings with its split-K, the fastest first.
+  std::vector<MatmulTiling> Run() const {
+    return Rank(job_.Expected(Axis(), std::bind_front(&MatmulTiler::TilesSlowdown, this)));
+  }
+
+ private:
+  bool FollowsColumns() const { return sizes_.columns.is_open() && !sizes_.rows.is_open(); }
+  Size Axis() const { return FollowsColumns() ? sizes_.columns : sizes_.rows; }
+
+  Workload WorkloadAt(int64_t size, absl::FunctionRef<int64_t(Size)> other) const {
+    return {other(sizes_.batches), FollowsColumns() ? other(sizes_.rows) : size,
+            FollowsColumns() ? size : other(sizes_.columns), other(sizes_.inner)};
+  }
+
+  // Their times leave out the card's rates, so that its clocks never change a result.
+  std::vector<MatmulTiling> Tilings(const Workload& workload) const {
+    Core core = product_.is_3xtf32 ? Core::kWgmma : BestCore(job_, product_.a.type);
+    if (core == Core::kMma && job_.target.max_shared_bytes < kMinMmaSharedBytes)
+      core = Core::kScalar;
+    return core == Core::kWgmma ? WgmmaTilings(job_, product_, workload)
+                                : TilingsOf(core, job_, product_, workload);
+  }
+
+  MatmulTiling Best(const Workload& workload) const {
+    return std::ranges::min(Tilings(workload), IsBetterChoice);
+  }
+
+  double SplitsSlowdown(int64_t chosen_for, int64_t given) const {
+    Workload workload = WorkloadAt(given, Typical);
+    const double least = Best(workload).time;
+    workload.splits = Best(WorkloadAt(chosen_for, Typical)).splits;
+    return Best(workload).time / least;
+  }
+
+  std::vector<MatmulTiling> Rank(int64_t size) const {
+    Workload workload = WorkloadAt(size, [&](Size other) { return Typical(job_.Known(other)); });
+    // Only other sizes may need a split whose blocks do not all run at once.
+    if (workload != settled_) workload.splits = splits_;
+    std::vector<MatmulTiling> tilings = Tilings(workload);
+    std::erase_if(tilings, [&](const MatmulTiling& tiling) { return tiling.splits != splits_; });
+    // The model of wgmma is fitted to the only cards that have it, with their memory.
+    if (tilings[0].core != Core::kWgmma) {
+      for (MatmulTiling& tiling : tilings)
+        tiling.time =
+            std::max(tiling.time, RereadTime(job_.target, product_.a.type, workload, tiling));
+    }
+    std::iter_swap(tilings.begin(), std::ranges::min_element(tilings, IsBetterChoice));
+    std::ranges::sort(tilings.begin() + 1, tilings.end(), {}, [](const MatmulTiling& tiling) {
+      return std::pair(tiling.time, tiling.Id());
+    });
+    return tilings;
+  }
+
+  double TilesSlowdown(int64_t chosen_for, int64_t given) const {
+    const std::vector<MatmulTiling> tilings = Rank(given);
+    const auto kept = std::ranges::find(tilings, Rank(chosen_for)[0].Id(), &MatmulTiling::Id);
+    return kept == tilings.end() ? INFINITY : kept->time / tilings[0].time;
+  }
+
+  const Job& job_;
+  const Product& product_;
+  const family::Matmul& sizes_;
+  Workload settled_;  // What split-K is chosen for.
+  int splits_;
+};
 
 }  // namespace
 
@@ -217,44 +270,8 @@ Stores Product::Results(const Job& job) const {
   return {job.group.stores, ComputeType(a.type), sizes.columns / sums, sums, sums > 1 ? 1 : 0};
 }
 
-// Split-K orders the sums, so it is the same in every fit. The tiles then suit the job's.
 MatmulTilings TileMatmul(const Job& job, const Product& product) {
-  const family::Matmul& sizes = product.sizes;
-  const bool by_columns = sizes.columns.is_open() && !sizes.rows.is_open();
-  const Size axis = by_columns ? sizes.columns : sizes.rows;
-  const auto along_axis = [&](Workload workload, int64_t size) {
-    (by_columns ? workload.columns : workload.rows) = size;
-    return workload;
-  };
-  const auto best = [&](const Workload& workload) {
-    return std::ranges::min(AllTilings(job, product, workload), IsBetterChoice);
-  };
-
-  const Workload typical = {Typical(sizes.batches), Typical(sizes.rows), Typical(sizes.columns),
-                            Typical(sizes.inner)};
-  const auto splits_slowdown = [&](int64_t chosen_for, int64_t given) {
-    Workload workload = along_axis(typical, given);
-    const double least = best(workload).time;
-    workload.splits = best(along_axis(typical, chosen_for)).splits;
-    return best(workload).time / least;
-  };
-  const Workload settled = along_axis(typical, SizeForSplits(axis, splits_slowdown));
-  const int splits = best(settled).splits;
-
-  const auto known = [&](Size size) { return Typical(job.Known(size)); };
-  const auto ranked_for = [&](int64_t size) {
-    Workload workload = along_axis(
-        {known(sizes.batches), known(sizes.rows), known(sizes.columns), known(sizes.inner)}, size);
-    if (workload != settled) workload.splits = splits;
-    return Rank(job, product, workload, splits);
-  };
-  const auto tiles_slowdown = [&](int64_t chosen_for, int64_t given) {
-    const std::vector<MatmulTiling> tilings = ranked_for(given);
-    const auto kept = std::ranges::find(tilings, ranked_for(chosen_for)[0].Id(), &MatmulTiling::Id);
-    return kept == tilings.end() ? INFINITY : kept->time / tilings[0].time;
-  };
-  const std::vector<MatmulTiling> ranked = ranked_for(job.Expected(axis, tiles_slowdown));
-
+  const std::vector<MatmulTiling> ranked = MatmulTiler(job, product).Run();
   const auto tuned = std::ranges::find(ranked, job.fit.tiling, &MatmulTiling::Id);
   MatmulTilings tilings{tuned != ranked.end() ? *tuned : ranked.front()};
   for (const MatmulTiling& tiling : ranked) {

@@ -124,8 +124,8 @@ class WarpgroupMatmul {
     }
   }
 
-  // A general kernel's TileOrigin takes long divisions, so the first is not repeated after the
-  // wait.
+  // Each block has a first tile. Its origin is not worked out again after the wait, since that
+  // takes a general kernel long divisions.
   DEVICE void Produce() const {
     Origin tile = TileOrigin(kernel_, first_tile_);
     PrefetchWeights<A>(shared_.a, tile.batch, tile.row);
