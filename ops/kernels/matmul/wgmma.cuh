@@ -124,8 +124,10 @@ class WarpgroupMatmul {
     }
   }
 
-  // Each block has a first tile. Its origin is not worked out again after the wait, since that
-  // takes a general kernel long divisions.
+  // A tile's origin takes a general kernel long divisions, which should not follow the wait. So
+  // each is worked out a turn ahead, unless the producer needs its registers to gather.
+  static constexpr bool kLooksAhead = !kUsesCpAsync && !kUsesHooks;
+
   DEVICE void Produce() const {
     Origin tile = TileOrigin(kernel_, first_tile_);
     PrefetchWeights<A>(shared_.a, tile.batch, tile.row);
@@ -134,7 +136,8 @@ class WarpgroupMatmul {
 
     PipelineState state;
 #pragma unroll 1
-    for (Index number = first_tile_;; tile = TileOrigin(kernel_, number)) {
+    for (Index number = first_tile_; number < kernel_.tiles;) {
+      if (!kLooksAhead) tile = TileOrigin(kernel_, number);
 #pragma unroll 1
       for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
         Mbarrier& full = shared_.full[state.stage];
@@ -150,7 +153,7 @@ class WarpgroupMatmul {
         }
       }
       number += kernel_.clusters;
-      if (number >= kernel_.tiles) break;
+      if (kLooksAhead && number < kernel_.tiles) tile = TileOrigin(kernel_, number);
     }
     if constexpr (kUsesCpAsync) {
       CpAsyncCommit();
