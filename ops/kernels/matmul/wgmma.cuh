@@ -136,8 +136,8 @@ class WarpgroupMatmul {
 
     PipelineState state;
 #pragma unroll 1
-    for (Index number = first_tile_; number < kernel_.tiles;) {
-      if (!kLooksAhead) tile = TileOrigin(kernel_, number);
+    for (Index number = first_tile_; kLooksAhead || number < kernel_.tiles;) {
+      if constexpr (!kLooksAhead) tile = TileOrigin(kernel_, number);
 #pragma unroll 1
       for (Index step = first_step_; step < end_step_; ++step, state.Advance()) {
         Mbarrier& full = shared_.full[state.stage];
@@ -153,7 +153,10 @@ class WarpgroupMatmul {
         }
       }
       number += kernel_.clusters;
-      if (kLooksAhead && number < kernel_.tiles) tile = TileOrigin(kernel_, number);
+      if constexpr (kLooksAhead) {  // Each block has a first tile, so the test can come last.
+        if (number >= kernel_.tiles) break;
+        tile = TileOrigin(kernel_, number);
+      }
     }
     if constexpr (kUsesCpAsync) {
       CpAsyncCommit();
