@@ -10,8 +10,10 @@ ROUNDS = 16  # Even, since the loader's own tables alternate between two sizes.
 # A leaked block takes at least 32 bytes a round. Less is malloc giving out a slightly larger block.
 HEAP_NOISE = 16 * ROUNDS
 
-# Otherwise malloc counts the free blocks in its caches, and each thread's arena, as in use.
-EXACT_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"}
+# Otherwise malloc counts as in use the free blocks in its caches, each thread's arena, and the
+# thread-local storage of an ended thread, which stays with its cached stack.
+TUNABLES = ["malloc.tcache_count=0", "malloc.arena_max=1", "pthread.stack_cache_size=0"]
+EXACT_MALLOC = {"GLIBC_TUNABLES": ":".join(f"glibc.{each}" for each in TUNABLES)}
 
 
 @pytest.fixture
