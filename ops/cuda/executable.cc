@@ -46,7 +46,8 @@ class CudaExecutable final : public Executable {
 
   absl::Status Run(const Binding& binding, const Interrupt& /*interrupt*/) override {
     Workspace& workspace = context_.workspace;
-    const bool may_improve = !first_->is_exact() && !workspace.capturing();
+    const bool may_improve = !first_->is_exact() && !workspace.capturing() &&
+                             workspace.runtime().options().plan.form == KernelForm::kAuto;
     if (may_improve) TakeImprovement(binding.inputs);
     LoadedPlan& plan = BestPlan(binding.sizes);
     if (may_improve && !plan.is_exact()) NoteRun(plan, binding);
@@ -86,20 +87,21 @@ class CudaExecutable final : public Executable {
 
   LoadedPlan& BestPlan(absl::Span<const int64_t> sizes) {
     if (LoadedPlan* exact = context_.exact_plans.Use(this, sizes)) return *exact;
+    LoadedPlan* best = first_.get();
     for (const KeptPlan& plan : retiled_) {
-      if (plan->MoveTo(sizes) && plan->IsTiledWell()) return *plan;
+      if (!plan->MoveTo(sizes)) continue;
+      if (plan->IsTiledWell()) return *plan;
+      if (best->has_stand_ins()) best = plan.get();  // Those may be for a distant range.
     }
-    return *first_;
+    return *best;
   }
 
   // An exact plan that failed is not tried again, since its count stays at enough. A general one
   // may have failed only for its part of the range, so the next just waits twice as long.
   void NoteRun(LoadedPlan& plan, const Binding& binding) {
-    if (context_.workspace.runtime().options().plan.form == KernelForm::kAuto) {
-      int& runs = RunsAt(binding.sizes);
-      const int enough = context_.exact_plans.hot_runs();
-      if (runs + 1 < enough || (runs + 1 == enough && Improve(binding, KernelForm::kExact))) ++runs;
-    }
+    int& runs = RunsAt(binding.sizes);
+    const int enough = context_.exact_plans.hot_runs();
+    if (runs + 1 < enough || (runs + 1 == enough && Improve(binding, KernelForm::kExact))) ++runs;
     if (plan.IsTiledWell() || retiled_.size() == kMaxRetiledPlans) return;
     if (++ill_tiled_.runs >= ill_tiled_.enough && Improve(binding, KernelForm::kGeneral))
       ill_tiled_.enough *= 2;
@@ -132,6 +134,7 @@ class CudaExecutable final : public Executable {
       return;
     }
     auto [form, sizes, future] = *std::exchange(improvement_, std::nullopt);
+    if (form == KernelForm::kGeneral) ill_tiled_.runs = 0;
     absl::StatusOr<CompiledPlanning> compiled = future.get();
     if (!compiled.ok()) return;
     absl::StatusOr<KeptPlan> plan =
@@ -140,7 +143,7 @@ class CudaExecutable final : public Executable {
     bound_ = nullptr;
     if (form == KernelForm::kGeneral) {
       retiled_.push_back(*std::move(plan));
-      ill_tiled_ = {};
+      ill_tiled_.enough = kHotRuns;
       return;
     }
     context_.exact_plans.Insert(this, sizes, *std::move(plan));
@@ -172,6 +175,9 @@ absl::StatusOr<std::unique_ptr<Executable>> MakeCudaExecutable(
     const Instance instance =
         Instantiate(region, BoundaryOf(binding.inputs, binding.outputs), binding.sizes);
     ASSIGN_OR_RETURN(Planning planning, PlanNow(workspace.runtime(), instance, form));
+    // No background thread will tile it again, so another part of the range takes another plan.
+    if (instance.symbols && workspace.runtime().options().plan.form != KernelForm::kAuto)
+      instance.symbols->RequirePreferred();
     ASSIGN_OR_RETURN(KeptPlan plan, Load(workspace, std::move(planning), form, binding.inputs));
     executable = std::make_unique<CudaExecutable>(context, region, std::move(plan),
                                                   Places(binding, instance.boundary));

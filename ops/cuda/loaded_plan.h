@@ -29,6 +29,8 @@ class LoadedPlan {
   bool MoveTo(absl::Span<const int64_t> sizes) { return !symbols_ || symbols_->MoveTo(sizes); }
   std::string Objection() { return symbols_ ? symbols_->Objection() : ""; }
 
+  bool has_stand_ins() const { return has_stand_ins_; }
+
   // Whether planning at the symbols' values would give no better tilings.
   bool IsTiledWell() { return !symbols_ || (!has_stand_ins_ && symbols_->ArePreferred()); }
 

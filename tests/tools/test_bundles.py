@@ -78,6 +78,8 @@ func main(x: f32[batch, height, width]) -> (y) {
   return y
 }
 """
+# It has other tiles for 129 to 256 rows than for 65 to 128.
+PRODUCT = "func main(x: f32[n, 8], z: f32[8, 1024]) -> (y) {\n y = matmul(x, z)\n return y\n}"
 BRANCH = """
 func main(x: f32[4], flag: bool[]) -> (y) {
   branch flag, yes, no
@@ -204,14 +206,26 @@ def test_ranges_are_covered_without_trying_each_call(make_bundle, without_nvrtc,
 
 
 def test_each_part_of_a_range_has_its_tiles(make_bundle, without_nvrtc, program, tmp_path):
-    text = "func main(x: f32[n, 8], z: f32[8, 1024]) -> (y) {\n y = matmul(x, z)\n return y\n}"
-    model, kernels = program(text), tmp_path / "kernels"
+    model, kernels = program(PRODUCT), tmp_path / "kernels"
     general = ("--forms", "general")
     done = make_bundle(model, kernels, "--shape", "x=65..256x8", *general)
     assert sum(counts(done)[:2]) == 2
     for rows in (65, 256):
         flags = ("--shape", f"x={rows}x8", "--kernels", kernels, "--check", *general)
         assert without_nvrtc.run(model, {}, *flags).stats["cache_hits"] == 1
+
+
+def test_a_plan_goes_on_where_the_bundle_lacks_better_tiles(
+    make_bundle, options_for, program, tmp_path
+):
+    path, kernels = program(PRODUCT), tmp_path / "kernels"
+    make_bundle(path, kernels, "--shape", "x=65..128x8")
+    options = {**options_for("emulator"), "nvrtc_library": tmp_path / "no-nvrtc"}
+    model = shapevm.load(path, bundle=kernels, **options)
+    for rows in [100, *range(129, 170)]:
+        y = model(np.ones((rows, 8), np.float32), np.ones((8, 1024), np.float32))
+        np.testing.assert_array_equal(y, np.full((rows, 1024), 8))
+    assert model.stats().plans_built == 1
 
 
 @pytest.mark.parametrize(

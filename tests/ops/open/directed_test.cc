@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "ops/cuda/executable.h"
 #include "tests/cache/temporary_folder.h"
+#include "tests/emulator/control.h"
 #include "tests/ops/support/gpu_check.h"
 #include "tests/ops/support/run_case.h"
 #include "tests/ops/support/tensors.h"
@@ -98,21 +99,47 @@ TEST_F(OpenSizes, ANewRangeRunsAStandInWhileItsOwnKernelCompiles) {
 
 // On each card that runs this, the first or the second product has other tiles for 130 rows than
 // for 70. The negation keeps them from sharing kernels.
-TEST_F(OpenSizes, AnotherPartOfARangeGetsItsOwnTilesInTheBackground) {
-  const OneSize function(
-      "x: f32[n, 8], v: f32[8, 1024], w: f32[8, 2048]",
-      "v = matmul(x, v); w = matmul(x, w); w = neg(w); y = concat(v, w, axis=1)");
-  for (const KernelForm form : {KernelForm::kAuto, KernelForm::kGeneral}) {
-    const TemporaryFolder cache;
-    vm::Executor executor = function.Start({.form = form}, cache.path());
-    for (int size = 65; size < 65 + 2 * kHotRuns; ++size) function.Call(executor, size);
-    const DeviceStats before = executor.device().Stats();
-    EXPECT_EQ(before.kernels_compiled_in_background, 0);
+OneSize ProductsInTwoParts() {
+  return {"x: f32[n, 8], v: f32[8, 1024], w: f32[8, 2048]",
+          "v = matmul(x, v); w = matmul(x, w); w = neg(w); y = concat(v, w, axis=1)"};
+}
 
-    CallUntilCompiled(function, executor, 1, [](int call) { return 129 + call % 32; });
-    EXPECT_EQ(executor.device().Stats().kernels_compiled, before.kernels_compiled);
-    EXPECT_EQ(executor.stats().plans_built, 1);
-  }
+TEST_F(OpenSizes, AnotherPartOfARangeGetsItsOwnTilesInTheBackground) {
+  const OneSize function = ProductsInTwoParts();
+  const TemporaryFolder cache;
+  vm::Executor executor = function.Start({}, cache.path());
+  for (int size = 65; size < 65 + 2 * kHotRuns; ++size) function.Call(executor, size);
+  const DeviceStats before = executor.device().Stats();
+  EXPECT_EQ(before.kernels_compiled_in_background, 0);
+
+  CallUntilCompiled(function, executor, 1, [](int call) { return 129 + call % 32; });
+  EXPECT_EQ(executor.device().Stats().kernels_compiled, before.kernels_compiled);
+  EXPECT_EQ(executor.stats().plans_built, 1);
+}
+
+// Two plans would each keep a size. One that serves both updates its three launches for each.
+TEST_F(OpenSizes, TilesForOnePartReplaceStandInsInTheWholeRange) {
+  if (!emulator::IsEmulated()) GTEST_SKIP() << "only the emulator counts calls";
+  const OneSize function("x: f32[n, 8], z: f32[8, 1024]",
+                         "y = matmul(x, z); y = cumsum(y, 1); y = cumsum(y, 1)");
+  const TemporaryFolder cache;
+  vm::Executor executor = function.Start({}, cache.path());
+  function.Call(executor, 600);
+  CallUntilCompiled(function, executor, 1, [](int call) { return 65 + call % 64; });
+
+  for (const int64_t size : {129, 128}) function.Call(executor, size);
+  const int64_t before = emulator::CountCalls("cuGraphExecKernelNodeSetParams");
+  for (const int64_t size : {129, 128}) function.Call(executor, size);
+  EXPECT_EQ(emulator::CountCalls("cuGraphExecKernelNodeSetParams") - before, 2 * 3);
+}
+
+TEST_F(OpenSizes, AForcedFormPlansEachPartAtOnce) {
+  const OneSize function = ProductsInTwoParts();
+  vm::Executor executor = function.Start(kGeneral);
+  for (const int64_t size : {65, 128}) function.Call(executor, size);
+  EXPECT_EQ(executor.stats().plans_built, 1);
+  for (const int64_t size : {130, 70, 131}) function.Call(executor, size);
+  EXPECT_EQ(executor.stats().plans_built, 2);
 }
 
 // Its exact tiling is within the limits, and its general one is not, or the other way round.
