@@ -29,8 +29,6 @@ class LoadedPlan {
   bool MoveTo(absl::Span<const int64_t> sizes) { return !symbols_ || symbols_->MoveTo(sizes); }
   std::string Objection() { return symbols_ ? symbols_->Objection() : ""; }
 
-  bool has_stand_ins() const { return has_stand_ins_; }
-
   // Whether planning at the symbols' values would give no better tilings.
   bool IsTiledWell() { return !symbols_ || (!has_stand_ins_ && symbols_->ArePreferred()); }
 
@@ -41,6 +39,7 @@ class LoadedPlan {
   int64_t launch_count() const { return launch_count_; }  // Each piece counts.
   int64_t retiled_count() const { return retiled_count_; }
   bool is_exact() const { return is_exact_; }
+  bool has_stand_ins() const { return has_stand_ins_; }
   bool was_captured() const { return was_captured_; }
 
   // Costs next to nothing if the address is the one that the base already has.

@@ -172,7 +172,8 @@ class MatmulTiler {
       : job_(job), product_(product), sizes_(product.sizes) {
     const auto slowdown = std::bind_front(&MatmulTiler::SplitsSlowdown, this);
     settled_ = WorkloadAt(SizeForSplits(Axis(), slowdown), Typical);
-    splits_ = Best(settled_).splits;
+    settled_tilings_ = Tilings(settled_);
+    splits_ = std::ranges::min(settled_tilings_, IsBetterChoice).splits;
   }
 
   // The cost model's choice, and then the other tilings with its split-K, the fastest first.
@@ -212,8 +213,9 @@ class MatmulTiler {
   std::vector<MatmulTiling> Rank(int64_t size) const {
     Workload workload = WorkloadAt(size, [&](Size other) { return Typical(job_.Known(other)); });
     // Only other sizes may need a split whose blocks do not all run at once.
-    if (workload != settled_) workload.splits = splits_;
-    std::vector<MatmulTiling> tilings = Tilings(workload);
+    const bool is_settled = workload == settled_;
+    if (!is_settled) workload.splits = splits_;
+    std::vector<MatmulTiling> tilings = is_settled ? settled_tilings_ : Tilings(workload);
     std::erase_if(tilings, [&](const MatmulTiling& tiling) { return tiling.splits != splits_; });
     // The model of wgmma is fitted to the only cards that have it, with their memory.
     if (tilings[0].core != Core::kWgmma) {
@@ -238,6 +240,7 @@ class MatmulTiler {
   const Product& product_;
   const family::Matmul& sizes_;
   Workload settled_;  // What split-K is chosen for.
+  std::vector<MatmulTiling> settled_tilings_;
   int splits_;
 };
 
