@@ -22,6 +22,9 @@ constexpr int64_t kMaxThinOpenRows = 8;
 // Fewer weights do better in a row program, which spreads them over more of the GPU.
 constexpr int64_t kMinGemvWeights = 1 << 18;
 
+// With no norm to take in, a row program streams so many plain weights faster than the GEMV does.
+constexpr int64_t kMinStreamedWeights = 1 << 25;
+
 // The longest way from a norm's reduction to its result.
 constexpr int kMaxNormSteps = 12;
 
@@ -47,19 +50,19 @@ class NormLifter {
     return editor_.Add(std::move(node));
   }
 
+  bool FollowsNorm(NodeId id, int steps = kMaxNormSteps) {
+    if (const auto found = follows_norm_.find({id, steps}); found != follows_norm_.end())
+      return found->second;
+    const bool follows = FindNorm(id, steps);
+    return follows_norm_[{id, steps}] = follows;
+  }
+
  private:
   // A vector along the inner axis, or a scalar.
   bool Fits(NodeId id) const {
     const Node& node = editor_[id];
     return node.count() == 1 ||
            (Same(node.count(), shape_.back()) && Same(node.shape.back(), node.count()));
-  }
-
-  bool FollowsNorm(NodeId id, int steps) {
-    if (const auto found = follows_norm_.find({id, steps}); found != follows_norm_.end())
-      return found->second;
-    const bool follows = FindNorm(id, steps);
-    return follows_norm_[{id, steps}] = follows;
   }
 
   bool FindNorm(NodeId id, int steps) {
@@ -149,6 +152,11 @@ void LowerThinMatmuls(Editor& editor, RegionFacts& facts) {
     const bool is_packed = facts.Unpacks(weights) && !stored.Is<primitive::Gather>();
     if ((!is_plain && !is_packed) || editor[weights].count() < kMinGemvWeights ||
         !IsGemv(matmul.shape[axis], editor[weights].shape[axis])) {
+      return false;
+    }
+    const NodeId row = matmul.operands[0];
+    if (is_plain && editor[weights].count() >= kMinStreamedWeights &&
+        !NormLifter(editor, editor[row].shape).FollowsNorm(row)) {
       return false;
     }
     return facts.LayoutOf(weights).strides[axis] == 1;

@@ -26,6 +26,8 @@ constexpr int kMaxStageBytesOfThread = 272;
 constexpr int kFixedBytes = 144;    // Of shared memory, for a norm's sums and a chain's ticket.
 constexpr int kCounterBytes = 128;  // Of a chain: each has its own cache line.
 constexpr int kMaxNormChunks = 4;   // Vectors of the row that each thread holds.
+constexpr int kLineVector = 16;     // Of plain halves: a quad then loads a whole cache line.
+constexpr int kPlainUnderWay = 64;  // The plain weights of a column that a thread is loading.
 
 // From so many rows on, their own traffic counts: they are shared by wider warps and blocks.
 constexpr int kMinTallRows = 9;
@@ -51,7 +53,8 @@ struct GemvTiling {
   int span() const { return whole_span > 0 ? whole_span : turn(); }
   int stages() const { return whole_span > 0 ? 1 : 2; }
   int row_vector() const { return Slot::kMaxAlignment / SizeOf(type); }
-  int threads() const { return column_warps * inner_warps * kWarpSize; }
+  int warps() const { return column_warps * inner_warps; }
+  int threads() const { return warps() * kWarpSize; }
   int tile_columns() const { return column_warps * slices * kSliceColumns; }
   SharedSums sums() const { return {threads(), inner_warps, tile_rows, tile_columns(), splits}; }
 
@@ -73,7 +76,6 @@ class GemvTiler {
         max_warps_(job.Threads(kMaxWarps * kWarpSize) / kWarpSize) {
     const DType type = product.b.type;
     tiling_ = {type, UsesTensorCores(job, type), WeightVector(job, matmul_)};
-    all_steps_ = CeilDiv(Typical(matmul_.inner), tiling_.step());
   }
 
   // The warps and the splits order the sums, so they are chosen for the typical sizes.
@@ -87,21 +89,49 @@ class GemvTiler {
     if (is_tall) Split();
 
     if (!is_chain) SetRows(job_.Known(matmul_.rows).bounds().high);
-    tiling_.steps = steps;
-    const int64_t span = all_steps_ * tiling_.step();
-    if (!is_tall && !matmul_.inner.is_open() && span <= kMaxStageBytes) {
-      tiling_.whole_span = static_cast<int>(span);
-      if (!Fits()) tiling_.whole_span = 0;
+    const int rows = tiling_.tile_rows;
+    StageRows(rows, steps, /*may_be_whole=*/!is_tall);
+    if (!is_chain && !is_tall && AreRowsCostly()) {
+      Widen();
+      StageRows(rows, steps, /*may_be_whole=*/true);
     }
-    Shrink({&tiling_.steps});
     return tiling_;
   }
 
  private:
+  int64_t AllSteps() const { return CeilDiv(Typical(matmul_.inner), tiling_.step()); }
+
   void SetRows(int64_t rows) {
     const int64_t most = tiling_.on_tensor_cores ? kMaxTensorRows : kMaxScalarRows;
     const int64_t even = CeilDiv(rows, CeilDiv(rows, most));
     tiling_.tile_rows = even < 8 ? PowerOfTwoAbove(even) : static_cast<int>(RoundUp(even, 8));
+  }
+
+  // With as many of these rows and steps as fit.
+  void StageRows(int rows, int steps, bool may_be_whole) {
+    tiling_.tile_rows = rows;
+    tiling_.steps = steps;
+    const int64_t span = AllSteps() * tiling_.step();
+    if (may_be_whole && !matmul_.inner.is_open() && span <= kMaxStageBytes) {
+      tiling_.whole_span = static_cast<int>(span);
+      if (!Fits()) tiling_.whole_span = 0;
+    }
+    Shrink({&tiling_.steps});
+  }
+
+  // Each block has its own copy of the rows. If the copies take over half of the shared memory,
+  // the blocks need another wave, or keep those of the next kernel from starting early.
+  bool AreRowsCostly() const {
+    const int64_t sms = job_.target.sm_count;
+    const int64_t running = std::min(Tiles(), sms * (kWarpsPerSm / tiling_.warps()));
+    return tiling_.on_tensor_cores && tiling_.tile_rows > 1 &&
+           2 * running * tiling_.SharedBytes() > sms * job_.target.shared_bytes_per_sm;
+  }
+
+  // Gives a block as many columns as it has warps for, while most SMs still get a block.
+  void Widen() {
+    while (2 * tiling_.warps() <= max_warps_ && 2 * Tiles() > 3 * job_.target.sm_count)
+      tiling_.column_warps *= 2;
   }
 
   // Halves each of these in turn, and then lowers the tile, until the tiling fits.
@@ -124,7 +154,7 @@ class GemvTiler {
   // Whether each block's rows are so few bytes that only latency counts.
   bool IsSmall() const {
     return tiling_.tile_rows <= 16 && Tiles() <= 2 * job_.target.sm_count &&
-           tiling_.tile_rows * all_steps_ * tiling_.step() * SizeOf(tiling_.type) <= kMaxStageBytes;
+           tiling_.tile_rows * AllSteps() * tiling_.step() * SizeOf(tiling_.type) <= kMaxStageBytes;
   }
 
   bool Fits() const {
@@ -139,7 +169,8 @@ class GemvTiler {
     const int64_t sms = job_.target.sm_count;
     if (!is_packed_) {
       const bool is_large = Typical(matmul_.inner) >= kMinLongInner && 2 * Tiles() > 3 * sms;
-      return is_large ? std::pair(kMaxWarps, 2) : std::pair(kMinInnerWarps, 8);
+      if (is_large) return {kMaxWarps, 2};
+      return {kMinInnerWarps, kPlainUnderWay / tiling_.vector};
     }
     if (tiling_.on_tensor_cores && Tiles() <= sms) return {kMinInnerWarps, 4};
     // A chosen expert's weights cannot load early, so many blocks must hide their latency.
@@ -152,6 +183,8 @@ class GemvTiler {
   void SpreadShort() {
     const int64_t sms = job_.target.sm_count;
     tiling_.column_warps = std::min({2, max_warps_, PowerOfTwoBelow(Tiles() / (8 * sms))});
+    if (!is_packed_ && tiling_.on_tensor_cores && IsMultiple(matmul_.inner, kLineVector))
+      tiling_.vector = std::max(tiling_.vector, kLineVector);
     auto [least, steps] = Depth();
     if (!matmul_.norm_sums.empty()) {
       least = std::max(least,
@@ -182,9 +215,9 @@ class GemvTiler {
 
   // Among so many warps at most, and so that the turns come out even.
   void ShareSteps(int64_t warps, int max_steps) {
-    const int64_t turns = CeilDiv(all_steps_, warps * max_steps);
-    tiling_.steps = static_cast<int>(CeilDiv(all_steps_, warps * turns));
-    tiling_.inner_warps = static_cast<int>(CeilDiv(all_steps_, tiling_.steps * turns));
+    const int64_t turns = CeilDiv(AllSteps(), warps * max_steps);
+    tiling_.steps = static_cast<int>(CeilDiv(AllSteps(), warps * turns));
+    tiling_.inner_warps = static_cast<int>(CeilDiv(AllSteps(), tiling_.steps * turns));
   }
 
   void SpreadTall() {
@@ -193,7 +226,7 @@ class GemvTiler {
     tiling_.steps = std::max(2, 32 / tiling_.vector);
     tiling_.column_warps = std::min({warps, 4, PowerOfTwoAbove(tiling_.tile_rows / 8)});
     tiling_.inner_warps = PowerOfTwoBelow(
-        std::min<int64_t>(warps / tiling_.column_warps, CeilDiv(all_steps_, tiling_.steps)));
+        std::min<int64_t>(warps / tiling_.column_warps, CeilDiv(AllSteps(), tiling_.steps)));
   }
 
   // Within a cluster, or else through memory, which needs equal parts.
@@ -202,8 +235,8 @@ class GemvTiler {
     const int64_t most =
         target.has_clusters ? std::min(target.max_cluster, target.max_grid[0]) : jit::kMaxCluster;
     for (int splits = 2; splits <= most; splits *= 2) {
-      if (Tiles() * splits > 2 * target.sm_count ||
-          !IsAtMost(splits * tiling_.turn(), matmul_.inner) ||
+      const int64_t sms = target.has_clusters ? UsableSms(target, splits) : target.sm_count;
+      if (Tiles() * splits > 2 * sms || !IsAtMost(splits * tiling_.turn(), matmul_.inner) ||
           (!target.has_clusters && !IsMultiple(matmul_.inner, splits * tiling_.step()))) {
         break;
       }
@@ -216,7 +249,6 @@ class GemvTiler {
   const bool is_packed_;
   const int max_warps_;
   GemvTiling tiling_{};
-  int64_t all_steps_;
 };
 
 // Its passes go over the inner axis as a row program's go over its columns.

@@ -109,8 +109,7 @@ class HopperTiler {
     return FitRegisters(tiling) && FitShared(tiling) ? std::optional(tiling) : std::nullopt;
   }
 
-  // Each split needs a step. All clusters should run at once, and larger ones leave some SMs of
-  // each GPC unused.
+  // Each split needs a step. All clusters should run at once.
   bool MaySplit(const MatmulTiling& tiling) const {
     if (tiling.splits == 1) return true;
     const int64_t steps = CeilDiv(product_.sizes.inner.bounds().low, tiling.tile_inner);
@@ -119,8 +118,8 @@ class HopperTiler {
   }
 
   bool RunsAtOnce(const MatmulTiling& tiling) const {
-    const int64_t usable_sms = tiling.splits > 2 ? target_.sm_count * 7 / 8 : target_.sm_count;
-    return tiling.Tiles(sizes_) * tiling.splits <= usable_sms * tiling.blocks_per_sm;
+    return tiling.Tiles(sizes_) * tiling.splits <=
+           UsableSms(target_, tiling.splits) * tiling.blocks_per_sm;
   }
 
   // The consumers of 3xTF32's largest tiles leave the producer fewer.

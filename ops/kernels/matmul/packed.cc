@@ -37,8 +37,7 @@ struct PackedTiling {
 double Cycles(const jit::Target& target, const Workload& sizes, const PackedTiling& tiling) {
   const int64_t blocks = sizes.batches * CeilDiv(sizes.rows, tiling.tile_rows) *
                          CeilDiv(sizes.columns, kPackedColumns) * tiling.splits;
-  // Large clusters leave some SMs of each GPC unused.
-  const int64_t sms = tiling.splits > 2 ? CeilDiv(target.sm_count * 7, 8) : target.sm_count;
+  const int64_t sms = UsableSms(target, tiling.splits);
   const auto weights = static_cast<double>(kPackedColumns * CeilDiv(sizes.inner, tiling.splits));
   const double products = weights * tiling.tile_rows / kProductsPerCycle;
   const double block = std::max(products, weights / kWeightsPerCycle) + kStartCycles +
@@ -129,19 +128,14 @@ Kernel Emit(const Job& job, int vector) {
   return kernel;
 }
 
-// Each block of a GEMV reads all the rows, which from 8 on outweigh its weights. But it needs no
-// copy of them, and for small products that launch counts for more.
-bool OutrunsGemv(const family::Matmul& matmul) {
-  const bool is_large = Typical(matmul.columns) * Typical(matmul.inner) >= 1 << 24;
-  return Typical(matmul.rows) >= (is_large ? 8 : kMaxGemvRows + 1);
-}
-
 }  // namespace
 
 std::vector<Kernel> GeneratePacked(const Job& job, const Product& product) {
   const family::Matmul& matmul = product.sizes;
-  if (!IsHalf(product.b.type) || !HasWgmma(job) || matmul.chain_stride > 0 || !OutrunsGemv(matmul))
+  if (!IsHalf(product.b.type) || !HasWgmma(job) || matmul.chain_stride > 0 ||
+      Typical(matmul.rows) <= kMaxGemvRows) {
     return {};
+  }
 
   // A step of the rows is whole lines of a SharedTile.
   int vector = WeightVector(job, matmul);

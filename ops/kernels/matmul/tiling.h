@@ -80,6 +80,11 @@ struct MatmulTilings {
 
 MatmulTilings TileMatmul(const Job& job, const Product& product);
 
+// The SMs that clusters of this size can fill. Large ones leave some of each GPC unused.
+inline int64_t UsableSms(const jit::Target& target, int cluster) {
+  return cluster > 2 ? target.sm_count * 7 / 8 : target.sm_count;
+}
+
 // In hopper_tiling.cc: each tiling that fits, with its time.
 std::vector<MatmulTiling> WgmmaTilings(const Job& job, const Product& product,
                                        const Workload& workload);

@@ -69,6 +69,15 @@ TEST(Fusion, PackedProjectionsOfOneOperandAreOneLaunch) {
   });
 }
 
+TEST(Fusion, VeryLargePlainWeightsGoToTheGemvOnlyWithANorm) {
+  constexpr char kLarge[] = "x: f16[1,4096], w: f16[4096,12288]";
+  ExpectLaunches({
+      {{kLarge, "y = matmul(x, w)"}, "reduce"},
+      {{kLarge, "n = rms_norm(x); y = matmul(n, w)"}, "matmul_gemv"},
+      {{"x: f16[1,4096], w: f16[4096,4096]", "y = matmul(x, w)"}, "matmul_gemv"},
+  });
+}
+
 TEST(Fusion, ChosenExpertsAreReadWhereTheyLie) {
   const auto experts = [](int tokens, absl::string_view weights,
                           absl::string_view scales) -> Snippet {
@@ -111,7 +120,8 @@ TEST(Fusion, QuantizedWeightsAreUnpackedInsideTheirMatmulUnlessItHasManyRows) {
       {packed("f32", 1, 14336), "matmul_gemv"},
       {packed("f16", 16, 1024), "matmul_gemv"},
       {packed("f16", 1, 32), "reduce"},
-      {packed("f16", 16, 14336), "map matmul_packed"},
+      {packed("f16", 16, 14336), "matmul_gemv"},
+      {packed("f16", 17, 14336), "map matmul_packed"},
       {packed("f16", 32, 512), "map matmul"},
       {packed("f16", 32, 1024), "map matmul_packed"},
       {packed("f16", 2048, 14336), "map matmul_packed"},

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/substitute.h"
 #include "jit/compile/compiler.h"
 #include "ops/plan/arena.h"
 #include "tests/cache/temporary_folder.h"
@@ -140,6 +141,22 @@ TEST(Tiling, AGeneralGemvKeepsTheSizesOfItsWeights) {
   EXPECT_FALSE(is_constant("x: f16[1,64], w: f16[64,64]"));
   EXPECT_FALSE(is_constant("x: f16[3,1024], w: f16[1024,1024]"));
   EXPECT_FALSE(is_constant("x: f32[3,1024], w: f32[1024,1024]"));
+}
+
+Snippet PackedProduct(int rows, int columns) {
+  return {absl::Substitute("x: f16[$0,4096], w: u8[$1,2048], ws: f16[$1,128]", rows, columns),
+          absl::Substitute("y = packed_matmul(x, w, ws, columns=$0)", columns)};
+}
+
+TEST(Tiling, AGemvWidensItsTilesOnlyWhereItsRowsFillSharedMemory) {
+  EXPECT_TRUE(HasText(PackedProduct(1, 14336), "kTileColumns = 16;"));
+  EXPECT_TRUE(HasText(PackedProduct(8, 14336), "kTileColumns = 64;"));
+  EXPECT_TRUE(HasText(PackedProduct(8, 2048), "kTileColumns = 16;"));
+}
+
+TEST(Tiling, AGemvHasNoMoreClustersThanRunAtOnce) {
+  EXPECT_TRUE(HasText(PackedProduct(16, 3072), "kSplits = 4;"));
+  EXPECT_TRUE(HasText(PackedProduct(16, 4096), "kSplits = 2;"));
 }
 
 TEST(Tiling, Only3xTf32ThatGainsIsChosen) {

@@ -155,6 +155,8 @@ void AddPacked(Table& table) {
   table.Add("Packed_tall_uneven_splits", "f16", Packed(16, 128, 3072, 4, 32), kLarge);
   table.Add("Packed_tall_odd", "bf16", Packed(83, 131, 680, 8, 8), kSmall);
   table.Add("Packed_gemv_in_turns", "f16", Packed(7, 72, 5120, 4, 64), kSmall);
+  table.Add("Packed_gemv_wide", "f16", Packed(7, 6152, 2176, 4, 32, kResidual), kSmall);
+  table.Add("Packed_gemv_widest", "bf16", Packed(4, 14344, 4096, 4, 32), kLarge);
   table.Add("Packed_unpacked_once", "f16", Packed(19, 520, 512, 4, 32, kResidual), kSmall);
   table.Add("Packed_hopper", "f16", Packed(300, 264, 896, 4, 32, kResidual), kLarge);
   table.Add("Packed_hopper_split", "bf16", Packed(45, 59, 4096, 4, 128, kResidual), kLarge);
@@ -253,6 +255,8 @@ void AddVectors(Table& table) {
   };
   table.Add("Gemv_after_rms_norm", "f16", gemv("rms_norm", 1032), kSmall);
   table.Add("Gemv_after_layer_norm", "bf16", gemv("layer_norm", 1000), kSmall);
+  table.Add("Gemv_of_whole_lines", "f16", gemv("rms_norm", 1040), kSmall | kLowLimits);
+  table.Add("Gemv_of_whole_lines_in_turns", "bf16", Matmul(7, 136, 5136), kSmall);
   table.Add("Gemv_after_a_long_norm", "f16", gemv("rms_norm", 8200), kSmall | kLowLimits);
   table.Add("Gemv_of_a_norm_by_itself", "f32",
             {"w: T[1,512], x: T[1,1]",
