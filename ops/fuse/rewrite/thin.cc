@@ -22,7 +22,7 @@ constexpr int64_t kMaxThinOpenRows = 8;
 // Fewer weights do better in a row program, which spreads them over more of the GPU.
 constexpr int64_t kMinGemvWeights = 1 << 18;
 
-// With no norm to take in, a row program streams so many plain weights faster than the GEMV does.
+// From this many plain weights on, a row program is faster again, unless a norm comes before it.
 constexpr int64_t kMinStreamedWeights = 1 << 25;
 
 // The longest way from a norm's reduction to its result.

@@ -26,8 +26,10 @@ constexpr int kMaxStageBytesOfThread = 272;
 constexpr int kFixedBytes = 144;    // Of shared memory, for a norm's sums and a chain's ticket.
 constexpr int kCounterBytes = 128;  // Of a chain: each has its own cache line.
 constexpr int kMaxNormChunks = 4;   // Vectors of the row that each thread holds.
-constexpr int kLineVector = 16;     // Of plain halves: a quad then loads a whole cache line.
-constexpr int kPlainUnderWay = 64;  // The plain weights of a column that a thread is loading.
+
+// Of plain weights, and for each of a thread's columns.
+constexpr int kHalfVector = 16;  // A quad then loads 128 bytes in a row.
+constexpr int kMaxWeightsInFlight = 64;
 
 // From so many rows on, their own traffic counts: they are shared by wider warps and blocks.
 constexpr int kMinTallRows = 9;
@@ -57,6 +59,13 @@ struct GemvTiling {
   int threads() const { return warps() * kWarpSize; }
   int tile_columns() const { return column_warps * slices * kSliceColumns; }
   SharedSums sums() const { return {threads(), inner_warps, tile_rows, tile_columns(), splits}; }
+
+  // Whether two blocks should share an SM, which the registers that ptxas takes may prevent. One
+  // then unpacks while the other waits.
+  bool RunsInPairs() const {
+    if (slices > 1) return tile_rows <= 32;
+    return on_tensor_cores && tile_rows > 1 && column_warps > 1 && warps() == kMaxWarps;
+  }
 
   int64_t StageBytes() const { return tile_rows * (int64_t{span()} * SizeOf(type) | 64); }
   int64_t SharedBytes() const {
@@ -170,7 +179,7 @@ class GemvTiler {
     if (!is_packed_) {
       const bool is_large = Typical(matmul_.inner) >= kMinLongInner && 2 * Tiles() > 3 * sms;
       if (is_large) return {kMaxWarps, 2};
-      return {kMinInnerWarps, kPlainUnderWay / tiling_.vector};
+      return {kMinInnerWarps, kMaxWeightsInFlight / tiling_.vector};
     }
     if (tiling_.on_tensor_cores && Tiles() <= sms) return {kMinInnerWarps, 4};
     // A chosen expert's weights cannot load early, so many blocks must hide their latency.
@@ -183,8 +192,8 @@ class GemvTiler {
   void SpreadShort() {
     const int64_t sms = job_.target.sm_count;
     tiling_.column_warps = std::min({2, max_warps_, PowerOfTwoBelow(Tiles() / (8 * sms))});
-    if (!is_packed_ && tiling_.on_tensor_cores && IsMultiple(matmul_.inner, kLineVector))
-      tiling_.vector = std::max(tiling_.vector, kLineVector);
+    if (!is_packed_ && tiling_.on_tensor_cores && IsMultiple(matmul_.inner, kHalfVector))
+      tiling_.vector = std::max(tiling_.vector, kHalfVector);
     auto [least, steps] = Depth();
     if (!matmul_.norm_sums.empty()) {
       least = std::max(least,
@@ -308,8 +317,7 @@ Kernel Emit(const Job& job, const GemvTiling& tiling, int counters = Pointer::kN
                                             tiling.SharedBytes());
   kernel.geometry.cluster = tiling.splits;
   kernel.blocks_per_sm = job.BlocksPerSm(tiling.SharedBytes());
-  if (kernel.blocks_per_sm == 0 && tiling.slices > 1 && tiling.tile_rows <= 32)
-    kernel.blocks_per_sm = 2;  // One unpacks while the other waits.
+  if (kernel.blocks_per_sm == 0 && tiling.RunsInPairs()) kernel.blocks_per_sm = 2;
   kernel.unit = UnitOf(tiling.on_tensor_cores ? Core::kMma : Core::kScalar, tiling.type);
   kernel.waits_itself = true;
   return kernel;

@@ -128,14 +128,19 @@ Kernel Emit(const Job& job, int vector) {
   return kernel;
 }
 
+// A GEMV unpacks the weights again for each tile of rows. But it needs no copy of the rows, and for
+// small products that launch counts for more.
+bool OutrunsGemv(const family::Matmul& matmul) {
+  const bool is_large = Typical(matmul.columns) * Typical(matmul.inner) >= 1 << 24;
+  return is_large ? !IsAtMost(matmul.rows, kMaxGemvRows) : Typical(matmul.rows) > kMaxGemvRows;
+}
+
 }  // namespace
 
 std::vector<Kernel> GeneratePacked(const Job& job, const Product& product) {
   const family::Matmul& matmul = product.sizes;
-  if (!IsHalf(product.b.type) || !HasWgmma(job) || matmul.chain_stride > 0 ||
-      Typical(matmul.rows) <= kMaxGemvRows) {
+  if (!IsHalf(product.b.type) || !HasWgmma(job) || matmul.chain_stride > 0 || !OutrunsGemv(matmul))
     return {};
-  }
 
   // A step of the rows is whole lines of a SharedTile.
   int vector = WeightVector(job, matmul);

@@ -149,9 +149,14 @@ Snippet PackedProduct(int rows, int columns) {
 }
 
 TEST(Tiling, AGemvWidensItsTilesOnlyWhereItsRowsFillSharedMemory) {
-  EXPECT_TRUE(HasText(PackedProduct(1, 14336), "kTileColumns = 16;"));
+  EXPECT_TRUE(HasText(PackedProduct(2, 14336), "kTileColumns = 16;"));
   EXPECT_TRUE(HasText(PackedProduct(8, 14336), "kTileColumns = 64;"));
   EXPECT_TRUE(HasText(PackedProduct(8, 2048), "kTileColumns = 16;"));
+}
+
+TEST(Tiling, AGemvLoadsPlainHalvesInLongVectorsWhereTheyDivideItsRows) {
+  EXPECT_TRUE(HasText({"x: f16[1,1040], w: f16[1040,512]", "y = matmul(x, w)"}, "kVector = 16;"));
+  EXPECT_FALSE(HasText({"x: f16[1,1032], w: f16[1032,512]", "y = matmul(x, w)"}, "kVector = 16;"));
 }
 
 TEST(Tiling, AGemvHasNoMoreClustersThanRunAtOnce) {
