@@ -63,12 +63,19 @@ class Server:
         return [each for each in children if "ServeReplica" in " ".join(each.cmdline())]
 
 
+def free_port():
+    """Above the ports of Ray's workers, and below those that Linux hands out as Ray starts."""
+    for port in range(20_000 + os.getpid() % 10_000, 32_768):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    pytest.fail("no port is free")
+
+
 @pytest.fixture(scope="module")
 def server(examples):
     import psutil
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     # Not under pytest's folder, which is too deep for the path of a Unix socket.
     with tempfile.TemporaryDirectory() as home:
         Path(home, "rows.svm").write_text(PROGRAM)
