@@ -61,10 +61,11 @@ struct GemvTiling {
   SharedSums sums() const { return {threads(), inner_warps, tile_rows, tile_columns(), splits}; }
 
   // Whether two blocks should share an SM, which the registers that ptxas takes may prevent. One
-  // then unpacks while the other waits.
+  // then unpacks while the other waits. With more rows than these, they would spill.
   bool RunsInPairs() const {
     if (slices > 1) return tile_rows <= 32;
-    return on_tensor_cores && tile_rows > 1 && column_warps > 1 && warps() == kMaxWarps;
+    const bool is_widest = column_warps > 1 && warps() == kMaxWarps;
+    return on_tensor_cores && is_widest && tile_rows > 1 && tile_rows < kMinTallRows;
   }
 
   int64_t StageBytes() const { return tile_rows * (int64_t{span()} * SizeOf(type) | 64); }

@@ -156,7 +156,7 @@ void AddPacked(Table& table) {
   table.Add("Packed_tall_odd", "bf16", Packed(83, 131, 680, 8, 8), kSmall);
   table.Add("Packed_gemv_in_turns", "f16", Packed(7, 72, 5120, 4, 64), kSmall);
   table.Add("Packed_gemv_wide", "f16", Packed(13, 2600, 1024, 4, 32, kResidual), kSmall);
-  table.Add("Packed_gemv_widest", "bf16", Packed(4, 14344, 4096, 4, 32), kLarge);
+  table.Add("Packed_gemv_large_wide", "bf16", Packed(7, 8456, 2048, 4, 32), kLarge);
   table.Add("Packed_unpacked_once", "f16", Packed(19, 520, 512, 4, 32, kResidual), kSmall);
   table.Add("Packed_hopper", "f16", Packed(300, 264, 896, 4, 32, kResidual), kLarge);
   table.Add("Packed_hopper_split", "bf16", Packed(45, 59, 4096, 4, 128, kResidual), kLarge);
@@ -183,7 +183,7 @@ void AddPackedSiblings(Table& table) {
                        hidden)};
   };
   table.Add("Packed_pairs_gemv", "f16", gated(3, 256, 136), kSmall);
-  table.Add("Packed_pairs_gemv_wide", "f16", gated(7, 2048, 8200), kLarge);
+  table.Add("Packed_pairs_gemv_wide", "f16", gated(13, 1024, 1304), kSmall);
   table.Add("Packed_pairs_vector", "f32", gated(1, 256, 136), kSmall);
   table.Add("Packed_pairs_tiles", "f16", gated(40, 256, 136), kSmall);
   table.Add("Packed_pairs_large_vector", "f16", gated(1, 1024, 1032), kLarge);
